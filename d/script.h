@@ -156,7 +156,7 @@ struct script {
 	uint32_t arguments; /* and for each of arg0 and on */
 	bool wants_kernel;  /* it has failed to compile on a name that only the kernel engine has */
 	bool has_thread_variables, reads_credentials, names_addresses, exits;
-	bool names_in_target; /* a format has %A */
+	bool names_in_target;                   /* a format has %A */
 	struct image *objects[VM_OBJECT_LIMIT]; /* those whose variables it reads; borrowed */
 	size_t object_count;
 	struct compiler *compiler;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -19,11 +20,13 @@
 #include "kernel/prologue.h"
 
 #define LONG_WAIT_NS (5 * NS_PER_S)
-#define REMOVAL_NS (60 * NS_PER_MS) /* of a link: mostly grace periods, on any machine */
+#define LONGEST_WAIT_NS (60 * NS_PER_S) /* for removal */
+#define REMOVAL_NS (60 * NS_PER_MS)     /* of a link: mostly grace periods, on any machine */
 
 enum {
 	ESTIMATE_AFTER_SITES = 8,
-	FEW_FUNCTIONS = 32, /* sites. Each trampoline has a program of its own to verify */
+	SPARE_DESCRIPTORS = 512, /* for all else that sonde has open */
+	FEW_FUNCTIONS = 32,      /* sites. Each trampoline has a program of its own to verify */
 };
 
 struct kernel_probes {
@@ -281,6 +284,22 @@ static void say(const struct kernel_probes *probes, char *text)
 	free(text);
 }
 
+/* Each site keeps a descriptor. Root may raise its own limit on those. */
+static bool make_room_for_links(size_t count, struct error *err)
+{
+	struct rlimit files = {0};
+	rlim_t needed = count + SPARE_DESCRIPTORS;
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return count <= SPARE_DESCRIPTORS || needed <= files.rlim_cur ||
+	       setrlimit(RLIMIT_NOFILE, &(struct rlimit){needed, MAX_OF(needed, files.rlim_max)}) ==
+	               0 ||
+	       error_set(err,
+	                 "each of these %s probes needs a descriptor, and the limit is %s; ask for "
+	                 "fewer, or raise ulimit -n",
+	                 text_count(count).text, text_count(files.rlim_max).text);
+}
+
 /* The kernel does all of this under one lock, so threads would gain nothing. */
 static void attach_singles(struct attaching *attaching, const site_vec *sites)
 {
@@ -289,6 +308,8 @@ static void attach_singles(struct attaching *attaching, const site_vec *sites)
 	uint64_t began_ns = 0;
 	bool has_estimate = false;
 
+	if (!attaching->must_stop && !make_room_for_links(sites->count, attaching->err))
+		attaching->must_stop = true;
 	for (size_t i = 0; i < sites->count && !attaching->must_stop; i++) {
 		if (options->progress && !options->progress(options->context, i, sites->count)) {
 			attaching->must_stop = true;
@@ -309,7 +330,8 @@ static void attach_singles(struct attaching *attaching, const site_vec *sites)
 		if (all_ns + sites->count * REMOVAL_NS > LONG_WAIT_NS)
 			say(attaching->probes,
 			    mem_printf("this kernel takes these %s probes one at a time: about %s "
-			               "to put in, and %s to take out; Ctrl-C gives up",
+			               "to put in, and %s to take out; Ctrl-C gives up, so that "
+			               "you can ask for fewer",
 			               text_count(sites->count).text,
 			               text_duration_short(all_ns).text,
 			               text_duration_short(sites->count * REMOVAL_NS).text));
@@ -453,12 +475,16 @@ void kernel_probes_detach_all(struct kernel_probes *probes)
 {
 	size_t count = links_close(probes->links, 0);
 
+	bool is_too_long = count * REMOVAL_NS > LONGEST_WAIT_NS;
+
+	if (is_too_long)
+		links_hurry(probes->links);
 	if (count * REMOVAL_NS > LONG_WAIT_NS)
 		say(probes,
-		    mem_printf("taking out %s probes, which needs about %s; Ctrl-C leaves that "
-		               "to a process in the background",
-		               text_count(count).text,
-		               text_duration_short(count * REMOVAL_NS).text));
+		    mem_printf("taking out %s probes, which needs about %s; %s to a process in the "
+		               "background",
+		               text_count(count).text, text_duration_short(count * REMOVAL_NS).text,
+		               is_too_long ? "that is left" : "Ctrl-C leaves that"));
 }
 
 uint64_t kernel_probes_missed(const struct kernel_probes *probes)

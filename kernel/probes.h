@@ -74,7 +74,7 @@ bool kernel_probes_require(struct kernel_probes *probes, struct kernel_site *sit
 
 /* These return at once, and the sites may fire for a while yet: the kernel takes a tenth of a
  * second to remove a link. The first takes all the sites that share the link. kernel_probes_free
- * waits. */
+ * waits, unless that would take over a minute. */
 void kernel_probes_detach(struct kernel_probes *probes, uint32_t link);
 void kernel_probes_detach_all(struct kernel_probes *probes);
 

@@ -78,7 +78,8 @@ static unsigned count_wanted(const struct kernel_site *site, unsigned present)
 static int32_t member_offset(struct btf_entry entry, const char *name)
 {
 	for (unsigned i = 0; entry.module && i < btf_vlen(entry.type); i++)
-		if (!strcmp(btf__name_by_offset(entry.module->btf, btf_members(entry.type)[i].name_off),
+		if (!strcmp(btf__name_by_offset(entry.module->btf,
+		                                btf_members(entry.type)[i].name_off),
 		            name))
 			return (int32_t)btf_member_bit_offset(entry.type, i) / 8;
 	return -1;
@@ -125,7 +126,8 @@ static void leave_at_ring_lock(struct assembly *code)
 void prologue_for_tracepoint(struct assembly *code, const struct kernel_site *site, unsigned count)
 {
 	begin(code, site->cookie);
-	if (site->name && (!strcmp(site->name, "contention_begin") || !strcmp(site->name, "contention_end")))
+	if (site->name &&
+	    (!strcmp(site->name, "contention_begin") || !strcmp(site->name, "contention_end")))
 		leave_at_ring_lock(code);
 	for (unsigned i = 0; i < count_wanted(site, count); i++)
 		copy_from_context(code, i * WORD, argument_at(i));

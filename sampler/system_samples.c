@@ -173,7 +173,7 @@ static struct stack unwind_sent(struct system_samples *samples, struct unwinder 
 /* The stack is good if the thread has not left a processor since BPF looked, and is on none now.
  * Otherwise only its first frame is known. */
 static struct stack unwind_absent(struct system_samples *samples, struct unwinder *unwinder,
- const struct sent_stack *sent, char **on)
+                                  const struct sent_stack *sent, char **on)
 {
 	const struct system_sample *taken = sent->extra;
 	const uint64_t *registers = sent->record->registers;
@@ -191,7 +191,8 @@ static struct stack unwind_absent(struct system_samples *samples, struct unwinde
 	struct stack stack = stack_unwind(&copy, USER_IS_NATIVE(registers) ? UNWIND_DEPTH_MAX : 1);
 
 	if (copy.runtimes)
-		unwinder_find_chain(unwinder, (struct stack_copy){.pid = pid, .tid = tid, .layout = layout});
+		unwinder_find_chain(unwinder,
+		                    (struct stack_copy){.pid = pid, .tid = tid, .layout = layout});
 	runtimes_free_copy(&copy);
 	if (samples->options.names_waits && activity_read(pid, tid, &wait) == THREAD_WAITING)
 		*on = wait_target_describe(tid, &wait);

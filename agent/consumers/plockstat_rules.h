@@ -14,7 +14,8 @@ struct plockstat_firing {
 };
 
 /* The file that includes this one defines it. */
-static bool plockstat_read(const struct plockstat_firing *firing, void *out, uint64_t addr, size_t size);
+static bool plockstat_read(const struct plockstat_firing *firing, void *out, uint64_t addr,
+                           size_t size);
 
 /* What the lock's memory shows. */
 struct plockstat_view {
@@ -22,7 +23,8 @@ struct plockstat_view {
 	bool is_mine, is_nested;
 };
 
-static inline struct plockstat_view plockstat_view_of(const struct plockstat_firing *firing, uint64_t lock)
+static inline struct plockstat_view plockstat_view_of(const struct plockstat_firing *firing,
+                                                      uint64_t lock)
 {
 	enum lock_library library = firing->probe.library;
 	enum lock_kind kind = firing->probe.kind;
@@ -39,7 +41,8 @@ static inline struct plockstat_view plockstat_view_of(const struct plockstat_fir
 }
 
 /* Sets the probe's arguments. For a rwlock, the second always says whether this is a writer. */
-static inline bool plockstat_fire_with(const struct plockstat_firing *firing, uint64_t lock, uint64_t value)
+static inline bool plockstat_fire_with(const struct plockstat_firing *firing, uint64_t lock,
+                                       uint64_t value)
 {
 	bool is_rwlock = firing->probe.kind == LOCK_RWLOCK;
 
@@ -50,14 +53,16 @@ static inline bool plockstat_fire_with(const struct plockstat_firing *firing, ui
 }
 
 /* True if one lock function has called another for the same lock, as musl's do. */
-static inline bool plockstat_is_inner_call(const struct plockstat_firing *firing, uint64_t function, uint64_t lock)
+static inline bool plockstat_is_inner_call(const struct plockstat_firing *firing, uint64_t function,
+                                           uint64_t lock)
 {
 	const struct plockstat_call *call = firing->call;
 	uint64_t sp = firing->sp, word;
 
 	return call->lock == lock && call->sp >= sp &&
 	       (call->sp > sp || call->function != function) &&
-	       plockstat_read(firing, &word, call->sp, sizeof(word)) && word == call->return_address;
+	       plockstat_read(firing, &word, call->sp, sizeof(word)) &&
+	       word == call->return_address;
 }
 
 static inline bool plockstat_will_block(const struct plockstat_firing *firing, uint64_t lock)
@@ -69,16 +74,18 @@ static inline bool plockstat_will_block(const struct plockstat_firing *firing, u
 	return firing->probe.flags & CALL_SHARED ? view.snapshot.taken_alone : view.snapshot.taken;
 }
 
-static inline bool plockstat_enter(const struct plockstat_firing *firing, uint64_t function, uint64_t return_address, uint64_t first_argument, uint64_t second_argument)
+static inline bool plockstat_enter(const struct plockstat_firing *firing, uint64_t function,
+                                   uint64_t return_address, uint64_t first_argument,
+                                   uint64_t second_argument)
 {
-	uint64_t lock =
-	        firing->probe.action == ACTION_WAIT_FOR_CONDITION ? second_argument : first_argument;
+	uint64_t lock = firing->probe.action == ACTION_WAIT_FOR_CONDITION ? second_argument
+	                                                                  : first_argument;
 
 	if (plockstat_is_inner_call(firing, function, lock))
 		return false;
 	if (firing->probe.action != ACTION_RELEASE)
 		*firing->call = (struct plockstat_call){
-firing->sp,
+		        firing->sp,
 		        return_address,
 		        function,
 		        lock,
@@ -108,10 +115,11 @@ static inline bool plockstat_leave(const struct plockstat_firing *firing, int re
 	if (firing->event == PLOCKSTAT_ACQUIRE)
 		return outcome == LOCK_ACQUIRED &&
 		       plockstat_fire_with(firing, call->lock,
-		                 firing->probe.kind == LOCK_MUTEX &&
-		                         plockstat_view_of(firing, call->lock).is_nested);
+		                           firing->probe.kind == LOCK_MUTEX &&
+		                                   plockstat_view_of(firing, call->lock).is_nested);
 	if (firing->event == PLOCKSTAT_BLOCKED)
-		return call->has_blocked && plockstat_fire_with(firing, call->lock, outcome == LOCK_ACQUIRED);
+		return call->has_blocked &&
+		       plockstat_fire_with(firing, call->lock, outcome == LOCK_ACQUIRED);
 	return firing->event == PLOCKSTAT_ERROR && firing->probe.results == RESULTS_ERRNO &&
 	       result && result != LOCK_ERROR_BUSY &&
 	       plockstat_fire_with(firing, call->lock, (uint64_t)result);

@@ -179,7 +179,8 @@ bool probes_satisfy(struct script_probes *probes, const struct script_descriptio
 {
 	const struct provider *provider = named_provider(probes, description);
 
-	return probes_matched(probes, description) || (provider->excuses && provider->excuses(description));
+	return probes_matched(probes, description) ||
+	       (provider->excuses && provider->excuses(description));
 }
 
 static const char *match(void *context, const struct script_description *description,
@@ -346,7 +347,8 @@ static const char * override(void *context, const struct script_clause *clause, 
 	return "D_ACT_PROBE";
 }
 
-static void adapt(void *context, const struct script_clause *clause, int argument, struct buffer *out)
+static void adapt(void *context, const struct script_clause *clause, int argument,
+                  struct buffer *out)
 {
 	const struct script_probes *probes = context;
 
@@ -384,7 +386,7 @@ struct script_environment probes_environment(struct script_probes *probes, bool 
 	                                   .match = match,
 	                                   .argument = argument,
 	                                   .override = override,
-.adapt = adapt,
+	                                   .adapt = adapt,
 	                                   .probes_size = room_for_probes(probes),
 	                                   .will_run = will_run,
 	                                   .routines = probes->routine_texts.items,

@@ -71,7 +71,8 @@ static void point_at_temporary(struct translation *t, unsigned to, uint32_t temp
 }
 
 /* `caller` is the second frame, and is 0 if there is none. */
-static void take_stack(struct translation *t, const char *routine, bool is_user, uint32_t temporary, uint64_t size)
+static void take_stack(struct translation *t, const char *routine, bool is_user, uint32_t temporary,
+                       uint64_t size)
 {
 	uint64_t capacity = (size - sizeof(struct vm_stack)) / WORD;
 	unsigned out = is_user ? R1 : R2;
@@ -96,9 +97,14 @@ static void ask(struct translation *t, const struct vm_instruction *in)
 		bool is_user = request == VM_USER_STACK;
 		bool is_counted = is_user && t->stack[t->depth + 1].constant == STACK_AT_ONCE;
 
-		take_stack(t, is_counted ? "stacks_user" : is_user ? "stacks_user_in_language" : "stacks_kernel", is_user, in->c, t->stack[t->depth + 2].constant);
+		take_stack(t,
+		           is_counted ? "stacks_user"
+		           : is_user  ? "stacks_user_in_language"
+		                      : "stacks_kernel",
+		           is_user, in->c, t->stack[t->depth + 2].constant);
 		if (is_counted)
-			require_whole_stack(t, WORKER_OFFSET(common) + (int)(t->program->temporaries + in->c));
+			require_whole_stack(t, WORKER_OFFSET(common) +
+			                               (int)(t->program->temporaries + in->c));
 	} else if (request < ARRAY_SIZE(requests) && requests[request].routine) {
 		SET_CONSTANT(t->code, temporary, in->c);
 		operand_to(t, t->depth + 1, R2);

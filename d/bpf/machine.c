@@ -17,7 +17,7 @@
 
 enum {
 	LARGE_HANDLER = 20000, /* instructions; the verifier has several ways to give up on one */
-	LOCK_CALLS = 1 << 16, /* that are in progress, once for each of plockstat's events */
+	LOCK_CALLS = 1 << 16,  /* that are in progress, once for each of plockstat's events */
 	SETTLE_PAUSE_US = 100,
 };
 
@@ -83,16 +83,19 @@ static void size_maps(struct kernel_machine *machine, const struct kernel_machin
 	if (!plan->has_uprobes)
 		bpf_map__set_max_entries(kernel_library_map(machine->library, "uprobes_calls"), 1);
 	if (plan->has_lock_probes)
-		bpf_map__set_max_entries(kernel_library_map(machine->library, "lock_calls"), LOCK_CALLS);
+		bpf_map__set_max_entries(kernel_library_map(machine->library, "lock_calls"),
+		                         LOCK_CALLS);
 }
 
-static bool start(struct kernel_machine *machine, const struct kernel_machine_plan *plan, struct error *err)
+static bool start(struct kernel_machine *machine, const struct kernel_machine_plan *plan,
+                  struct error *err)
 {
 	const pid_vec *targets = &machine->scope->pids;
 	pid_t named = machine->script->names_in_target && targets->count ? targets->items[0] : 0;
 	const struct kernel_stacks_options stacks = {.kernel = machine->all.uses & USES_CONTEXT,
-	                                             .user = machine->all.uses & USES_SPACE || named,
-.target = named,
+	                                             .user = machine->all.uses & USES_SPACE ||
+	                                                     named,
+	                                             .target = named,
 	                                             .spaces = plan->spaces};
 	struct kernel_site on_switch = {KERNEL_TRACEPOINT, "sched_switch", .handler = "on_switch"};
 	struct kernel_site on_freed = {KERNEL_TRACEPOINT, "sched_process_free", "on_task_freed",

@@ -24,7 +24,7 @@ enum {
 	SELF_LIMIT = 32000,
 	ROOM_FOR_THREAD = 512, /* of dynvarsize, however small its variables are */
 	ROWS_FOR_THREAD = 4,   /* of those that the machine has at the start */
-	WHOLE = 64, /* the scale of buffers that have the size that is wanted */
+	WHOLE = 64,            /* the scale of buffers that have the size that is wanted */
 	NESTED_SHARE = 8,
 };
 
@@ -197,11 +197,13 @@ bool memory_plan(struct kernel_machine *machine, struct error *err)
 	                !SCRIPT_OPTION_IS_GIVEN(options, aggsize);
 
 	if (program->self_size > SELF_LIMIT)
-		return error_set(err,
-		                 "the self-> variables take %u bytes, and the limit in the kernel is "
-		                 "%d; use fewer strings, or lower the strsize option",
-		                 program->self_size, SELF_LIMIT);
-	plan->least_threads_size = machine->all.uses & USES_THREADS ? least_threads_size(machine) : 0;
+		return error_set(
+		        err,
+		        "the self-> variables take %u bytes, and the limit in the kernel is "
+		        "%d; use fewer strings, or lower the strsize option",
+		        program->self_size, SELF_LIMIT);
+	plan->least_threads_size =
+	        machine->all.uses & USES_THREADS ? least_threads_size(machine) : 0;
 	layout->program = *program;
 	layout->wall_offset_at = ALIGN_UP(program->shared_size, 64);
 	layout->program_at = layout->wall_offset_at + 64;

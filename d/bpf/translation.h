@@ -43,7 +43,7 @@ void extend(struct translation *t, unsigned value, unsigned width);
 /* Takes `count` values as the arguments that follow the worker. */
 void pop_arguments(struct translation *t, unsigned count);
 void call_fallible(struct translation *t, const char *routine); /* with the worker */
-void require_whole_stack(struct translation *t, int place); /* in the worker; or else faults */
+void require_whole_stack(struct translation *t, int place);     /* in the worker; or else faults */
 void emit_fault(struct translation *t, enum vm_fault fault, unsigned value);
 
 /* ---- variables.c ---- */

@@ -158,7 +158,8 @@ static struct expr *read_host(struct compiler *c, const struct function *functio
 	                     call->arguments[0]);
 }
 
-static struct expr *capture_stack(struct compiler *c, enum vm_request request, uint64_t frames, enum script_stack_need need)
+static struct expr *capture_stack(struct compiler *c, enum vm_request request, uint64_t frames,
+                                  enum script_stack_need need)
 {
 	struct dtype *type =
 	        NEW(c, struct dtype, .kind = DTYPE_STACK, .name = "stack", .alignment = 8,
@@ -222,18 +223,17 @@ static struct expr *symbol(struct compiler *c, const struct function *function, 
 
 	if (*call->name == 'u' && is_caller_at_once(address))
 		address = host_variable(c, word, VM_UCALLER, number(c, STACK_FOR_NAMING));
-	return sequence(
-	        c, LIST(store(c, load_part(c, pair, word, number(c, 0), NULL), space),
-	                store(c, load_part(c, pair, word, number(c, 8), NULL), address),
-	                pair));
+	return sequence(c, LIST(store(c, load_part(c, pair, word, number(c, 0), NULL), space),
+	                        store(c, load_part(c, pair, word, number(c, 8), NULL), address),
+	                        pair));
 }
 
 struct expr *user_address(struct compiler *c, struct expr *value)
 {
-	return is_caller_at_once(value)
-	               ? symbol(c, &(struct function){.which = FIELD_ADDRESS},
-	                        NEW_TREE(c, struct call, .name = "uaddr", .arguments = {value}, .count = 1))
-	               : value;
+	return is_caller_at_once(value) ? symbol(c, &(struct function){.which = FIELD_ADDRESS},
+	                                         NEW_TREE(c, struct call, .name = "uaddr",
+	                                                  .arguments = {value}, .count = 1))
+	                                : value;
 }
 
 static const struct function functions[] = {
@@ -358,11 +358,13 @@ static struct expr *read_variable(struct compiler *c, const struct variable *var
 
 	switch (variable->kind) {
 	case ARGUMENT:
-		return adapted(c, (int)which) ?: host_variable(c, type, VM_ARGUMENT, number(c, which));
+		return adapted(c, (int)which)
+		               ?: host_variable(c, type, VM_ARGUMENT, number(c, which));
 	case PROBE_NAME:
 		return instruction(c, type, OP(.op = VM_PROBE_NAME, .a = which), NULL, 0);
 	case HOST:
-		return host_variable(c, type, which, number(c, which == VM_UCALLER ? need_for_number(c) : 0));
+		return host_variable(c, type, which,
+		                     number(c, which == VM_UCALLER ? need_for_number(c) : 0));
 	case FACT:
 		return fact(c, type, which);
 	case PROBE_ID:
@@ -372,10 +374,12 @@ static struct expr *read_variable(struct compiler *c, const struct variable *var
 		                   OP(.op = VM_PUSH, .c = (uint32_t)c->clause_starts.count + 1),
 		                   NULL, 0);
 	case STACK_DEPTH:
-		return convert(c,
-		               stack_word(c, capture_stack(c, which, SCRIPT_FRAME_LIMIT, need_for_number(c)),
-		                          offsetof(struct vm_stack, count)),
-		               type);
+		return convert(
+		        c,
+		        stack_word(c,
+		                   capture_stack(c, which, SCRIPT_FRAME_LIMIT, need_for_number(c)),
+		                   offsetof(struct vm_stack, count)),
+		        type);
 	case KERNEL_CALLER:
 		return stack_word(c, capture_stack(c, VM_KERNEL_STACK, 2, STACK_FOR_NAMING),
 		                  offsetof(struct vm_stack, frames[1]));

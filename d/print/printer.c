@@ -111,7 +111,8 @@ static void describe_operation(const struct vm_program *program, uint64_t index,
 	const struct vm_instruction *failed =
 	        (const struct vm_instruction *)vm_program_at(program, program->code) + index;
 
-	if (failed->op == VM_CALL ? failed->a == VM_REQUEST && value == VM_USER_STACK : failed->a == VM_UCALLER)
+	if (failed->op == VM_CALL ? failed->a == VM_REQUEST && value == VM_USER_STACK
+	                          : failed->a == VM_UCALLER)
 		error_set(what, "the user stack is not known yet, since this code is new to sonde; "
 		                "ustack() and ufunc(ucaller) can wait for it");
 	else if (failed->op != VM_CALL)

@@ -214,7 +214,8 @@ STACKS_ROUTINE long stacks_kernel(void *context, struct captured_stack *out, uin
 	return 0;
 }
 
-static __always_inline long stacks_take_user(struct captured_stack *out, uint64_t capacity, bool in_language)
+static __always_inline long stacks_take_user(struct captured_stack *out, uint64_t capacity,
+                                             bool in_language)
 {
 	struct stacks_work *work = stacks_claim();
 
@@ -235,7 +236,8 @@ STACKS_ROUTINE long stacks_user(struct captured_stack *out, uint64_t capacity)
 	return stacks_take_user(out, capacity, false);
 }
 
-/* The same, but an interpreter's stack is always a ticket, whose answer has the language's frames. */
+/* The same, but an interpreter's stack is always a ticket, whose answer has the language's frames.
+ */
 STACKS_ROUTINE long stacks_user_in_language(struct captured_stack *out, uint64_t capacity)
 {
 	return stacks_take_user(out, capacity, true);

@@ -37,7 +37,7 @@ enum {
 
 struct stacks_state {
 	uint64_t tickets, cut;
-	uint64_t without_language; /* the stacks for whose copies there was no room */
+	uint64_t without_language;            /* the stacks for whose copies there was no room */
 	uint64_t stored_words, waiting_words; /* the latter are of the stacks that have a ticket */
 };
 

@@ -238,7 +238,8 @@ void census_trim(struct census *census)
 	map_foreach (entry, &census->by_pid) {
 		struct process *process = entry->value;
 
-		if (process->pid == census->kept || !process->ended_ns || process->ended_ns + LINGER_NS > census->time_ns)
+		if (process->pid == census->kept || !process->ended_ns ||
+		    process->ended_ns + LINGER_NS > census->time_ns)
 			continue;
 		if (!status_read_living(status_live_thread(process->pid), &status))
 			vec_push(&gone, process->pid);

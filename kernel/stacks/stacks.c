@@ -66,8 +66,8 @@ struct kernel_stacks *kernel_stacks_create(struct kernel_library *library,
 
 /* ---- Answers to tickets ---- */
 
-/* An answer has what BPF would have found with the rules, which is only the machine's frames, unless
- * the language's were asked for. Those are given made-up addresses. */
+/* An answer has what BPF would have found with the rules, which is only the machine's frames,
+ * unless the language's were asked for. Those are given made-up addresses. */
 static void on_sent(void *context, struct unwinder *unwinder, struct sent_stack *sent)
 {
 	struct kernel_stacks *stacks = context;
@@ -75,7 +75,9 @@ static void on_sent(void *context, struct unwinder *unwinder, struct sent_stack 
 	bool in_language = sent->record->language_tid && stacks->options.spaces;
 	uint32_t ticket = sent->record->ticket;
 	uint64_t frames[UNWIND_DEPTH_MAX + 1];
-	size_t count = in_language ? spaces_stack(stacks->options.spaces, &stack, frames, UNWIND_DEPTH_MAX) : stack.depth;
+	size_t count =
+	        in_language ? spaces_stack(stacks->options.spaces, &stack, frames, UNWIND_DEPTH_MAX)
+	                    : stack.depth;
 
 	for (size_t i = 0; !in_language && i < count; i++)
 		frames[i] = stack.frames[i].pc + (i && !stack.frames[i].is_return);
@@ -170,8 +172,9 @@ static struct layout *find_layout(void *context, uint64_t space)
 
 	if (is_target)
 		unwinder_catch_up(stacks->unwinder);
-	struct layout *layout = is_target ? layout_retain(census_layout(census, stacks->options.target))
-	                                  : find_space(stacks, census, &space);
+	struct layout *layout =
+	        is_target ? layout_retain(census_layout(census, stacks->options.target))
+	                  : find_space(stacks, census, &space);
 
 	unwinder_unlock(stacks->unwinder);
 	return layout;

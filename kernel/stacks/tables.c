@@ -26,8 +26,8 @@ struct chunk {
 struct tables {
 	int spaces_fd, chunks_fd, chains_fd;
 	VEC(pid_t) chained; /* the threads in the last */
-	struct map chunks; /* by key */
-	struct map files;  /* a set of those that have chunks */
+	struct map chunks;  /* by key */
+	struct map files;   /* a set of those that have chunks */
 };
 
 void tables_size_maps(struct kernel_library *library)
@@ -42,7 +42,7 @@ struct tables *tables_create(struct kernel_library *library)
 	return mem_dup(
 	        &(struct tables){.spaces_fd = kernel_library_map_fd(library, "stacks_spaces"),
 	                         .chunks_fd = kernel_library_map_fd(library, "stacks_chunks"),
-.chains_fd = kernel_library_map_fd(library, "stacks_chains")},
+	                         .chains_fd = kernel_library_map_fd(library, "stacks_chains")},
 	        sizeof(struct tables));
 }
 
@@ -165,7 +165,8 @@ bool tables_add_space(struct tables *tables, uint64_t version, uint64_t space,
 	const struct layout_object *objects = layout_objects(layout, &count);
 	struct stacks_objects out = {.space = space,
 	                             .is_partial = count > STACKS_OBJECTS,
-	                             .has_runtime = runtimes_are_in(layout), .has_language = runtimes_have_language(layout)};
+	                             .has_runtime = runtimes_are_in(layout),
+	                             .has_language = runtimes_have_language(layout)};
 	VEC(struct span) spans = {0};
 
 	for (const struct layout_object *object = objects; object < objects + count; object++) {

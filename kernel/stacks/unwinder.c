@@ -99,10 +99,12 @@ struct stack unwinder_unwind(struct unwinder *unwinder, struct sent_stack *sent)
 	return stack;
 }
 
-struct stack unwinder_unwind_with_chain(struct unwinder *unwinder, struct sent_stack *sent, size_t offset)
+struct stack unwinder_unwind_with_chain(struct unwinder *unwinder, struct sent_stack *sent,
+                                        size_t offset)
 {
 	const struct chain_copy chain = {(const void *)((const char *)sent->extra + offset),
-	                                 (sent->record->extra_size - offset) / sizeof(*chain.pieces)};
+	                                 (sent->record->extra_size - offset) /
+	                                         sizeof(*chain.pieces)};
 
 	if (chain.count)
 		runtimes_copy_from_chain(&sent->copy, &chain);

@@ -48,7 +48,8 @@ void unwinder_catch_up(struct unwinder *unwinder); /* takes all that was sent un
 struct stack unwinder_unwind(struct unwinder *unwinder, struct sent_stack *sent);
 
 /* The same, where the extra bytes from that offset on are what stacks_copy_chain has added. */
-struct stack unwinder_unwind_with_chain(struct unwinder *unwinder, struct sent_stack *sent, size_t offset);
+struct stack unwinder_unwind_with_chain(struct unwinder *unwinder, struct sent_stack *sent,
+                                        size_t offset);
 
 /* Looks for a list of frames that BPF can copy with the thread's next stacks. */
 bool unwinder_find_chain(struct unwinder *unwinder, struct stack_copy copy);

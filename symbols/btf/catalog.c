@@ -24,13 +24,15 @@ static uint32_t *kernel_marks; /* by id; they let a search pass over most types 
 static int kernel_failure;
 static VEC(struct btf_module) modules;
 
-/* The file is read a page at a time. Root can have the same bytes in one call, which is quicker; but a seccomp filter might kill for that call. */
+/* The file is read a page at a time. Root can have the same bytes in one call, which is quicker;
+ * but a seccomp filter might kill for that call. */
 static struct btf *ask_for_kernel(void)
 {
 	const char *off = getenv("SONDE_NO_KERNEL");
 	struct stat file;
 
-	if ((off && *off) || geteuid() != 0 || prctl(PR_GET_SECCOMP) != 0 || stat(FOLDER "/vmlinux", &file) < 0 || !file.st_size)
+	if ((off && *off) || geteuid() != 0 || prctl(PR_GET_SECCOMP) != 0 ||
+	    stat(FOLDER "/vmlinux", &file) < 0 || !file.st_size)
 		return NULL;
 	int fd = bpf_btf_get_fd_by_id(KERNEL_BTF_ID);
 
@@ -74,7 +76,10 @@ static void read_kernel(void)
 	for (uint32_t id = 1; id < count; id++) {
 		const struct btf_type *type = btf__type_by_id(kernel_btf, id);
 
-		kernel_marks[id] = mark_of(btf_kind(type), type->name_off ? btf__name_by_offset(kernel_btf, type->name_off) ?: "" : "");
+		kernel_marks[id] = mark_of(
+		        btf_kind(type),
+		        type->name_off ? btf__name_by_offset(kernel_btf, type->name_off) ?: ""
+		                       : "");
 	}
 }
 

@@ -255,6 +255,7 @@ static int run_in_daemon(struct run *run, const struct session_plan *plan)
 	                                      .config = plan,
 	                                      .launch = run->launch,
 	                                      .quiet = !has_targets,
+	                                      .shows_progress = true,
 	                                      .on_event = on_event,
 	                                      .context = run};
 	struct error err;

@@ -135,7 +135,7 @@ static void set_guard(struct trace *trace, pid_t pid, bool guard)
 
 static void show_progress(const struct trace *trace, const json_t *fields)
 {
-	if (!trace->plan.quiet && !trace->armed &&
+	if ((!trace->plan.quiet || trace->plan.shows_progress) && !trace->armed &&
 	    clock_now_ns() - trace->began_ns >= PROGRESS_AFTER_NS)
 		say_progress("arming %s of %s functions",
 		             text_count((uint64_t)number_in(fields, "done")).text,

@@ -39,8 +39,9 @@ struct trace_plan {
 	 * early or redirects it. If NULL, options->launch is launched. */
 	struct launch *launch;
 
-	bool quiet;      /* no "sonde: tracing" line and no progress */
-	bool background; /* list it for `sonde status`, and keep its last report */
+	bool quiet;          /* no "sonde: tracing" line and no progress */
+	bool shows_progress; /* even so */
+	bool background;     /* list it for `sonde status`, and keep its last report */
 
 	/* Gets the events that a service publishes. It also gets each warning, as the event
 	 * "warning" with a "text", which is then not printed. It may be called during any call in

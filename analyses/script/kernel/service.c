@@ -63,15 +63,15 @@ static void give_machine_to_session(struct kernel_script *self)
 	const buffers_vec *buffers = kernel_machine_buffers(self->machine);
 	const struct kernel_stacks *stacks = kernel_machine_stacks(self->machine);
 
-	self->hooks = (struct session_machine){
-	        .context = self,
-	        .shared = kernel_machine_shared(self->machine),
-	        .buffers = buffers->items,
-	        .buffer_count = buffers->count,
-	        .is_own = is_own,
-	        .fire = fire,
-	        .resolve_records = stacks ? stacks_resolve_records : NULL,
-	        .resolve_key = stacks ? stacks_resolve_key : NULL};
+	self->hooks =
+	        (struct session_machine){.context = self,
+	                                 .shared = kernel_machine_shared(self->machine),
+	                                 .buffers = buffers->items,
+	                                 .buffer_count = buffers->count,
+	                                 .is_own = is_own,
+	                                 .fire = fire,
+	                                 .resolve_records = stacks ? stacks_resolve_records : NULL,
+	                                 .resolve_key = stacks ? stacks_resolve_key : NULL};
 	session_use_machine(self->session, &self->hooks);
 	if (stacks)
 		printer_set_target(self->session->printer, kernel_stacks_target_space(stacks));
@@ -181,7 +181,8 @@ static void report_cut_stacks(struct kernel_script *self)
 		               text_count(cut).text, cut == 1 ? " has" : "s have");
 	if (native)
 		printer_notice(self->session->printer,
-		               "%s user stack%s a runtime's C frames in place of its language's; they "
+		               "at least %s user stack%s a runtime's C frames in place of its "
+		               "language's; they "
 		               "were a thread's first, or came faster than they could be read",
 		               text_count(native).text, native == 1 ? " has" : "s have");
 }

@@ -104,7 +104,8 @@ static bool is_readable(const struct script_operand *operand)
 	return operand->kind == OPERAND_REGISTER || operand->kind == OPERAND_MEMORY;
 }
 
-static const char *define_filter(struct placing *placing, struct dict_entry *entry, struct assembly *code)
+static const char *define_filter(struct placing *placing, struct dict_entry *entry,
+                                 struct assembly *code)
 {
 	entry->value = mem_printf("filter %zu", entry->index);
 	kernel_library_define(kernel_machine_library(placing->self->machine), entry->value,
@@ -148,8 +149,8 @@ static const char *lock_filter_for(struct placing *placing, const struct probe *
 {
 	const uint64_t facts[] = {(uint64_t)probe->code.operands->offset, probe->code.addr,
 	                          probe->code.moment == ON_ENTRY};
-	struct dict_entry *entry =
-	        dict_add(&placing->filters, (struct dict_key){facts, sizeof(facts), FIRES_FOR_LOCK});
+	struct dict_entry *entry = dict_add(
+	        &placing->filters, (struct dict_key){facts, sizeof(facts), FIRES_FOR_LOCK});
 	struct assembly code = {0};
 
 	if (entry->value)
@@ -272,7 +273,8 @@ static bool add_probe(struct placing *placing, const struct probe *probe)
 	struct kernel_site site = {.kind = KERNEL_UPROBE};
 	address_vec entries = {0};
 
-	if ((code->condition != FIRES_ALWAYS && code->condition != FIRES_FOR_LOCK) || code->edge.action)
+	if ((code->condition != FIRES_ALWAYS && code->condition != FIRES_FOR_LOCK) ||
+	    code->edge.action)
 		return error_set(
 		        placing->err,
 		        "%s:%s:%s:%s cannot be in one script with the kernel's probes; give it a "

@@ -85,5 +85,9 @@ static const char *arguments(const struct probe *probe)
 	return syscall_provider.arguments(probe);
 }
 
-const struct provider kernel_syscall_provider = {
-        .name = "syscall", .offer = offer, .place = place, .arguments = arguments, .excuses = stand_in_is_named, .adapt = stand_in_adapt};
+const struct provider kernel_syscall_provider = {.name = "syscall",
+                                                 .offer = offer,
+                                                 .place = place,
+                                                 .arguments = arguments,
+                                                 .excuses = stand_in_is_named,
+                                                 .adapt = stand_in_adapt};

@@ -27,9 +27,16 @@ static const struct stand_in {
         {"open64", "openat", "1", "1", {1, 2, 3}},
         {"stat64", "newfstatat", STAT_IS("0"), {1, 2, 2}},
         {"lstat64", "newfstatat", STAT_IS("0x100"), {1, 2, 2}},
-        {"fstat64", "newfstatat", "(__argument(3) & 0x1000)", "(__call_argument[3] & 0x1000)", {0, 2, 2}},
+        {"fstat64",
+         "newfstatat",
+         "(__argument(3) & 0x1000)",
+         "(__call_argument[3] & 0x1000)",
+         {0, 2, 2}},
         {"forksys", "clone", FORKS("__argument(0)", "__call_argument[0]"), {0, 1, 2}},
-        {"forksys", "clone3", FORKS("*(uint32_t *)__argument(0)", "*(uint32_t *)__call_argument[0]"), {0, 1, 2}},
+        {"forksys",
+         "clone3",
+         FORKS("*(uint32_t *)__argument(0)", "*(uint32_t *)__call_argument[0]"),
+         {0, 1, 2}},
 };
 
 /* No C library makes these, but scripts list them beside the others. */
@@ -123,7 +130,8 @@ void stand_in_adapt(const struct script *script, const struct script_clause *cla
 			continue;
 		uint32_t id = syscall_probe_id(seccomp_syscall_resolve_name(each->call), returns);
 
-		buffer_printf(out, "id == %u && %s ? ", id, returns ? each->at_return : each->at_entry);
+		buffer_printf(out, "id == %u && %s ? ", id,
+		              returns ? each->at_return : each->at_entry);
 		if (argument < 0)
 			buffer_printf(out, "1 : ");
 		else

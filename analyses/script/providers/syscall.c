@@ -12,10 +12,19 @@
  * names for others. */
 static const char *usual_name(const char *name)
 {
-	static const char *const names[][2] = {{"newstat", "stat"},        {"newlstat", "lstat"},
-	                                       {"newfstat", "fstat"},      {"newuname", "uname"},
-	                                       {"sendfile64", "sendfile"}, {"umount", "umount2"},
-	                                       {"exec", "execve"},         {"exece", "execve"}, {"rexit", "exit_group"}, {"gtime", "time"}, {"pread", "pread64"}, {"pwrite", "pwrite64"}, {"lwp_sigmask", "rt_sigprocmask"}};
+	static const char *const names[][2] = {{"newstat", "stat"},
+	                                       {"newlstat", "lstat"},
+	                                       {"newfstat", "fstat"},
+	                                       {"newuname", "uname"},
+	                                       {"sendfile64", "sendfile"},
+	                                       {"umount", "umount2"},
+	                                       {"exec", "execve"},
+	                                       {"exece", "execve"},
+	                                       {"rexit", "exit_group"},
+	                                       {"gtime", "time"},
+	                                       {"pread", "pread64"},
+	                                       {"pwrite", "pwrite64"},
+	                                       {"lwp_sigmask", "rt_sigprocmask"}};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		if (strcmp(name, names[i][0]) == 0)
@@ -62,8 +71,10 @@ static void offer(struct search *search)
 	}
 	named = true;
 	for (long number = 0; number < CALL_LIMIT; number++) {
-		bool is_renamed = (usual && strcmp(usual, names[number]) == 0) ||
-(may_stand_in && stand_in_is_for(search->probes->script, search->description, names[number]));
+		bool is_renamed =
+		        (usual && strcmp(usual, names[number]) == 0) ||
+		        (may_stand_in && stand_in_is_for(search->probes->script,
+		                                         search->description, names[number]));
 
 		if (*names[number] &&
 		    (is_renamed || search->suggesting || search->description->id ||
@@ -98,7 +109,8 @@ static void system_call(struct firing *firing, const struct system_call *call)
 
 	if (call->number < 0 || call->number >= CALL_LIMIT)
 		return;
-	const struct probe *probe = firing_probe(firing, syscall_probe_id(call->number, call->returning));
+	const struct probe *probe =
+	        firing_probe(firing, syscall_probe_id(call->number, call->returning));
 	uint64_t result = script_shown_result(call->result);
 
 	if (call->returning)
@@ -118,8 +130,8 @@ static void life(struct firing *firing, enum life_event event, long detail)
 const struct provider syscall_provider = {.name = "syscall",
                                           .offer = offer,
                                           .arguments = arguments,
-.excuses = stand_in_is_named,
-.adapt = stand_in_adapt,
+                                          .excuses = stand_in_is_named,
+                                          .adapt = stand_in_adapt,
                                           .plan_calls = plan_calls,
                                           .system_call = system_call,
                                           .life = life};

@@ -13,7 +13,8 @@ struct lock_call_key {
 
 KERNEL_MAP(lock_calls, LRU_HASH, struct lock_call_key, struct plockstat_call, 1, 0);
 
-static bool plockstat_read(const struct plockstat_firing *firing, void *out, uint64_t addr, size_t size)
+static bool plockstat_read(const struct plockstat_firing *firing, void *out, uint64_t addr,
+                           size_t size)
 {
 	return !bpf_probe_read_user(out, size, (const void *)addr);
 }
@@ -21,17 +22,19 @@ static bool plockstat_read(const struct plockstat_firing *firing, void *out, uin
 /* As its own process numbers it. */
 INLINE uint32_t innermost_tid(void)
 {
-	const struct pid *pid = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), thread_pid);
+	const struct pid *pid =
+	        BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), thread_pid);
 	const struct upid *number =
 	        (const void *)((const char *)pid + bpf_core_field_offset(pid->numbers) +
-	                       (uint64_t)BPF_CORE_READ(pid, level) * bpf_core_type_size(struct upid));
+	                       (uint64_t)BPF_CORE_READ(pid, level) *
+	                               bpf_core_type_size(struct upid));
 
 	return BPF_CORE_READ(number, nr);
 }
 
 /* The end of a filter. It leaves the probe's arguments in the event, and says whether it fires. */
-__noinline int filter_lock_call(struct kernel_event *event, uint64_t detail,
-                                                         uint64_t function, uint64_t is_entry)
+__noinline int filter_lock_call(struct kernel_event *event, uint64_t detail, uint64_t function,
+                                uint64_t is_entry)
 {
 	if (!event)
 		return false;

@@ -8,17 +8,18 @@
 #include "vm/state.h"
 
 enum {
-	KERNEL_CLOCKS = 2,      /* VM_TIMESTAMP and VM_VTIMESTAMP */
-	KERNEL_REGIONS = 16,    /* VM_REGION_COUNT, rounded up for a mask */
-	KERNEL_NESTING = 4,     /* the workers of a processor */
+	KERNEL_CLOCKS = 2,        /* VM_TIMESTAMP and VM_VTIMESTAMP */
+	KERNEL_REGIONS = 16,      /* VM_REGION_COUNT, rounded up for a mask */
+	KERNEL_NESTING = 4,       /* the workers of a processor */
 	KERNEL_THREAD_REACH = 64, /* the rows that a task may have */
-	KERNEL_FAULTED = 0x100, /* with an enum vm_fault, since one of those is 0 */
+	KERNEL_FAULTED = 0x100,   /* with an enum vm_fault, since one of those is 0 */
 };
 
 /* A row of the table of threads. The self-> variables follow it. */
 struct kernel_thread {
 	uint64_t task;      /* 0 while the row is free */
-	uint64_t distances; /* a bit for each row, from this one on, that a task of this home has had */
+	uint64_t distances; /* a bit for each row, from this one on, that a task of this home has
+	                       had */
 	uint64_t run_time;  /* until its last switch; 0 until it has read vtimestamp */
 };
 
@@ -74,7 +75,7 @@ struct kernel_worker {
 	uint32_t is_own; /* it is for the probes that the daemon fires */
 	uint32_t ring, ring_size;
 	uint32_t tables, table_size, table_start, last_head;
-	uint32_t texts[2]; /* room for the strings that a subroutine works on */
+	uint32_t texts[2];               /* room for the strings that a subroutine works on */
 	uint32_t blank_self, spare_self; /* stand in for the variables of a task that has no row */
 
 	uint32_t table; /* the one that this firing fills */

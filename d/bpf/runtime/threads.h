@@ -17,8 +17,8 @@ INLINE struct thread_search search_for(uint64_t task)
 	uint64_t hash = task * UINT64_C(0x9e3779b97f4a7c15);
 
 	hash = (hash ^ hash >> 32) * UINT64_C(0xbf58476d1ce4e5b9) >> 32;
-	return (struct thread_search){
-	        task, layout.threads.at + (hash * layout.threads.homes >> 32) * layout.threads.row_size};
+	return (struct thread_search){task, layout.threads.at + (hash * layout.threads.homes >>
+	                                                         32) * layout.threads.row_size};
 }
 
 INLINE uint64_t row_after(const struct thread_search *search, uint64_t distance)
@@ -33,7 +33,8 @@ INLINE struct kernel_thread *thread_at(uint64_t row)
 
 static long is_own_row(uint32_t distance, struct thread_search *search)
 {
-	return (long)masked(SHARED(thread_at(row_after(search, distance))->task) == search->task, 1);
+	return (long)masked(SHARED(thread_at(row_after(search, distance))->task) == search->task,
+	                    1);
 }
 
 /* The home is marked first, so that a firing which interrupts this one finds the row. */

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness import SONDE, build, wait_until
+from terminal import Terminal
 
 NUMBERED = "syscall::getpgid:entry /(int)arg0 <= -1000000/"
 NUMBER = "-1000000 - (int)arg0"
@@ -205,7 +206,8 @@ def test_threads_that_have_no_room_are_counted(guest):
     def trace(mode):
         process = guest.sonde("-x", "engine=kernel", "-x", "strsize=31000", "-qn", f"""
             {NUMBERED} {{ self->name = "kept"; }}
-            syscall::getpgid:entry /self->name == "kept"/ {{ @ = count(); }}""", "-c", f"{subject()} {mode} 1500")
+            syscall::getpgid:entry /self->name == "kept"/ {{ @ = count(); }}""",
+                              "-c", f"{subject()} {mode} 1500")
         return int(lines(process)[0]), counted(process, "dynamic variable drop")
 
     assert trace("succession") == (1500, 0)
@@ -271,15 +273,20 @@ def test_what_a_clause_calls_is_not_probed(guest):
 
 
 @pytest.mark.soak
+@pytest.mark.kernel("6.1")
 def test_giving_up_on_many_probes_leaves_them_to_a_child(guest):
     def links():
         return int(guest.run(subject(), "objects").stdout.split()[2])
 
-    if guest.kernel != "6.1":
-        pytest.skip("this kernel attaches them all at once")
-    tracer = guest.start(SONDE, "-n", "fbt:ext4::entry /0/ {}")
-    tracer.expect("Ctrl-C gives up", stream="stderr")
-    wait_until(lambda: links() > 120, "probes to go in")
-    tracer.signal(signal.SIGINT)
-    assert "interrupted before" in tracer.finish(1).stderr and links()
+    script = ["-F", "-n", """syscall::ioctl:entry { self->follow = 1; } fbt:::/self->follow/ {}
+                             syscall::ioctl:return /self->follow/ { self->follow = 0; exit(0); }"""]
+    assert "raise ulimit -n" in guest.run("prlimit", "--nofile=1000", "setpriv",
+                                          "--bounding-set=-sys_resource", SONDE, *script,
+                                          status=1).stderr
+    terminal = Terminal(guest, SONDE, *script, columns=200)
+    terminal.expect(r"one at a time: about \w+ to put in", timeout_s=240)
+    terminal.expect(r"arming [1-9]\d\d of [\d,]+", timeout_s=240)
+    terminal.keys("C-c")
+    terminal.expect("interrupted before", timeout_s=60)
+    wait_until(lambda: terminal.value("pane_dead") == "1", "sonde to end")
     wait_until(lambda: not links(), "the child to take them out", 120)

@@ -16,7 +16,8 @@ SCRIPT = r"""
     syscall::*fork*:entry { forks++; }
     syscall::*fork*:return /arg0 > 0/ { parents++; }
     syscall::fork*:return /arg0 == 0/ { children++; }
-    syscall::rexit:entry /pid == $target/ { printf("%d %d\n", forks - parents == refused, parents); }
+    syscall::rexit:entry /pid == $target/ {
+        printf("%d %d\n", forks - parents == refused, parents); }
     syscall::forksys:return /errno/ { refused++; }
     END { printf("%d\n", children); }"""
 SEEN = ["openat 1", "open 2", "stat /no/followed", "lstat /no/link", "fstat", "1 3", "3"]

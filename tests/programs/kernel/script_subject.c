@@ -65,7 +65,8 @@ static void run_many_threads(bool are_together)
 	pthread_attr_setstacksize(&small, 1 << 16);
 	pthread_barrier_init(&barrier, NULL, (unsigned)count);
 	for (int i = 0; i < count; i++)
-		if (pthread_create(&threads[i], &small, call_and_wait, are_together ? &barrier : NULL) ||
+		if (pthread_create(&threads[i], &small, call_and_wait,
+		                   are_together ? &barrier : NULL) ||
 		    (!are_together && pthread_join(threads[i], NULL)))
 			exit(1);
 	for (int i = 0; are_together && i < count; i++)

@@ -1,5 +1,5 @@
-/* Makes the calls that scripts for Solaris know by other names, with the flags that tell them apart.
- * It starts two threads and three processes. */
+/* Makes the calls that scripts for Solaris know by other names, with the flags that tell them
+ * apart. It starts two threads and three processes. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -37,6 +37,7 @@ int main(int argc, char **argv)
 			_exit(0);
 		wait(NULL);
 	}
-	return posix_spawn(&child, argv[0], NULL, NULL, (char *[]){argv[0], "child", NULL}, environ) ||
+	return posix_spawn(&child, argv[0], NULL, NULL, (char *[]){argv[0], "child", NULL},
+	                   environ) ||
 	       wait(NULL) != child;
 }

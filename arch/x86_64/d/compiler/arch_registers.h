@@ -13,7 +13,8 @@
 	        {"R_ECX", RCX}, {"R_EDX", RDX}, {"R_ESI", RSI}, {"R_EDI", RDI}, {"R_EBP", RBP},    \
 	        {"R_ESP", RSP}, {"R_EIP", RIP}, {"R_EFL", EFLAGS}, {"R_CS", CS}, {"R_SS", SS},     \
 	        {"R_DS", SS + 1}, {"R_ES", SS + 2}, {"R_FS", SS + 3}, {"R_GS", SS + 4},            \
-	        {"__R_CALL_0", RDI}, {"__R_CALL_3", R10}, {"R_ERR", ORIG_RAX}, {"R_TRAPNO", SS + 5},                                         \
+	        {"__R_CALL_0", RDI}, {"__R_CALL_3", R10}, {"R_ERR", ORIG_RAX},                     \
+	        {"R_TRAPNO", SS + 5},                                                              \
 	{                                                                                          \
 		"R_R1", RDX                                                                        \
 	}
