@@ -354,7 +354,7 @@ static void adapt(void *context, const struct script_clause *clause, int argumen
 
 	for (const struct provider *const *each = providers_of(probes->script); *each; each++)
 		if ((*each)->adapt)
-			(*each)->adapt(probes->script, clause, argument, out);
+			(*each)->adapt(clause, argument, out);
 }
 
 /* The bytes to set aside for probes in the shared state. A glob on functions gets extra room, since

@@ -105,8 +105,7 @@ struct provider {
 	bool (*excuses)(const struct script_description *description);
 
 	/* As in struct script_environment. */
-	void (*adapt)(const struct script *script, const struct script_clause *clause, int argument,
-	              struct buffer *out);
+	void (*adapt)(const struct script_clause *clause, int argument, struct buffer *out);
 
 	/* Says what its probes need of system calls, and how they fire inside the target. */
 	void (*plan_calls)(const struct call_planning *planning);

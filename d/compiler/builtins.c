@@ -358,8 +358,9 @@ static struct expr *read_variable(struct compiler *c, const struct variable *var
 
 	switch (variable->kind) {
 	case ARGUMENT:
-		return adapted(c, (int)which)
-		               ?: host_variable(c, type, VM_ARGUMENT, number(c, which));
+		return c->current.arguments[which]
+		               ? check_text(c, c->current.arguments[which])
+		               : host_variable(c, type, VM_ARGUMENT, number(c, which));
 	case PROBE_NAME:
 		return instruction(c, type, OP(.op = VM_PROBE_NAME, .a = which), NULL, 0);
 	case HOST:

@@ -159,7 +159,6 @@ struct expr *translated_member(struct compiler *c, const struct expr *translated
 struct expr *materialize(struct compiler *c, struct expr *value); /* a translated struct, whole */
 struct expr *check_text(struct compiler *c, const char *text);    /* an expression, or a block */
 struct expr *typed_argument(struct compiler *c, struct expr *index);
-struct expr *adapted(struct compiler *c, int argument); /* see struct script_environment; or NULL */
 
 /* builtins.c */
 void add_builtin_words(struct compiler *c);

@@ -1,5 +1,6 @@
 /* Compiles a clause. Its text is parsed a second time for that, a statement at a time, so that only
  * one statement's trees are ever in memory. */
+#include "base/buffer.h"
 #include "base/error.h"
 #include "d/compiler/check.h"
 
@@ -54,12 +55,33 @@ static void compile_predicate(struct compiler *c, const struct clause_syntax *sy
 	check_predicate(c, predicate);
 }
 
+static const char *adaptation(struct compiler *c, int argument)
+{
+	const struct script_environment *environment = c->environment;
+	struct buffer out = {0};
+
+	if (environment->adapt)
+		environment->adapt(environment->context, c->current.clause, argument, &out);
+	const char *text = out.size ? lasting_printf(c, "%s", buffer_text(&out)) : NULL;
+
+	buffer_free(&out);
+	return text;
+}
+
+static void ask_for_adaptations(struct compiler *c)
+{
+	c->current.condition = adaptation(c, -1);
+	for (size_t i = 0; c->current.condition && i < ARRAY_SIZE(c->current.arguments); i++)
+		c->current.arguments[i] = adaptation(c, (int)i);
+}
+
 static void add_provider_condition(struct compiler *c)
 {
-	struct expr *condition = adapted(c, -1), *own = c->current.predicate;
+	if (!c->current.condition)
+		return;
+	struct expr *condition = check_text(c, c->current.condition), *own = c->current.predicate;
 
-	if (condition)
-		c->current.predicate = own ? binary(c, "&&", condition, own) : condition;
+	c->current.predicate = own ? binary(c, "&&", condition, own) : condition;
 }
 
 static void compile_statement(struct compiler *c, const struct ast *statement)
@@ -72,6 +94,7 @@ void compile_clause(struct compiler *c, struct script_clause *clause,
 {
 	match_descriptions(c, clause);
 	c->current = (struct clause_state){.clause = clause};
+	ask_for_adaptations(c);
 	compile_predicate(c, syntax);
 	add_provider_condition(c);
 	emit_clause_start(c);

@@ -1,7 +1,6 @@
 /* What is checked anew at each use: inlines, the members of translators, and args[]. */
 #include <stdio.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
 #include "d/compiler/check.h"
 
@@ -183,19 +182,6 @@ struct expr *check_text(struct compiler *c, const char *text)
 	c->lexer = outer;
 	c->expanding--;
 	return check_with(c, ast, NULL, true);
-}
-
-struct expr *adapted(struct compiler *c, int argument)
-{
-	const struct script_environment *environment = c->environment;
-	struct buffer out = {0};
-
-	if (c->current.clause && environment && environment->adapt)
-		environment->adapt(environment->context, c->current.clause, argument, &out);
-	const char *text = out.size ? lasting_printf(c, "%s", buffer_text(&out)) : NULL;
-
-	buffer_free(&out);
-	return text ? check_text(c, text) : NULL;
 }
 
 struct expr *typed_argument(struct compiler *c, struct expr *index)

@@ -75,11 +75,10 @@ static void read_kernel(void)
 	kernel_marks = mem_array(count, sizeof(*kernel_marks));
 	for (uint32_t id = 1; id < count; id++) {
 		const struct btf_type *type = btf__type_by_id(kernel_btf, id);
+		const char *name =
+		        type->name_off ? btf__name_by_offset(kernel_btf, type->name_off) : NULL;
 
-		kernel_marks[id] = mark_of(
-		        btf_kind(type),
-		        type->name_off ? btf__name_by_offset(kernel_btf, type->name_off) ?: ""
-		                       : "");
+		kernel_marks[id] = mark_of(btf_kind(type), name ?: "");
 	}
 }
 

@@ -101,9 +101,9 @@ bool stand_in_is_named(const struct script_description *description)
 	                    matches(description->parts[VM_NAME], "return"));
 }
 
-/* Whether the clause has the call's probe only by way of other names, of which this is one. */
-static bool is_in_clause(const struct script *script, const struct script_clause *clause,
-                         const struct stand_in *stand_in, bool returns)
+/* Whether the clause can have the call's probe only by way of other names, of which this is one. */
+static bool is_in_clause(const struct script_clause *clause, const struct stand_in *stand_in,
+                         bool returns)
 {
 	bool is_named = false;
 
@@ -114,11 +114,10 @@ static bool is_in_clause(const struct script *script, const struct script_clause
 	     each = each->next)
 		is_named = !has_call(each, stand_in->call) ||
 		           !matches(each->parts[VM_NAME], returns ? "return" : "entry");
-	return is_named && !script_names_call(script, stand_in->call);
+	return is_named;
 }
 
-void stand_in_adapt(const struct script *script, const struct script_clause *clause, int argument,
-                    struct buffer *out)
+void stand_in_adapt(const struct script_clause *clause, int argument, struct buffer *out)
 {
 	struct buffer others = {0};
 
@@ -126,7 +125,7 @@ void stand_in_adapt(const struct script *script, const struct script_clause *cla
 		const struct stand_in *each = &stand_ins[i / 2];
 		bool returns = i % 2;
 
-		if ((returns && argument >= 0) || !is_in_clause(script, clause, each, returns))
+		if ((returns && argument >= 0) || !is_in_clause(clause, each, returns))
 			continue;
 		uint32_t id = syscall_probe_id(seccomp_syscall_resolve_name(each->call), returns);
 

@@ -15,5 +15,4 @@ bool stand_in_is_for(const struct script *script, const struct script_descriptio
 bool stand_in_is_named(const struct script_description *description);
 
 /* As `adapt` in struct script_environment. */
-void stand_in_adapt(const struct script *script, const struct script_clause *clause, int argument,
-                    struct buffer *out);
+void stand_in_adapt(const struct script_clause *clause, int argument, struct buffer *out);

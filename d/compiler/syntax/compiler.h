@@ -120,8 +120,10 @@ struct clause_syntax {
 struct clause_state {
 	struct script_clause *clause;
 	struct expr *predicate;
-	uint32_t start, skip; /* its first instruction, and the jump that its predicate makes */
-	unsigned effects;     /* a bit for each enum effect */
+	const char *condition,
+	        *arguments[10]; /* as `adapt` in struct script_environment gives them */
+	uint32_t start, skip;   /* its first instruction, and the jump that its predicate makes */
+	unsigned effects;       /* a bit for each enum effect */
 	uint32_t temporaries_size, record_size;
 	bool copies; /* into VM_REGION_COPIED */
 };
