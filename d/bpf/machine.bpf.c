@@ -12,14 +12,18 @@
 #include "kernel/programs/stacks.h"
 #include "kernel/programs/uprobes.h"
 
-/* `stack` is the offset of a struct vm_stack that has just been taken. */
-ROUTINE require_whole_stack(uint64_t worker, uint64_t stack)
+/* `place` is the offset of a struct vm_stack that has just been taken. A probe that the daemon
+ * fires has no user stack to speak of, as under ptrace. */
+ROUTINE require_whole_stack(uint64_t worker, uint64_t place)
 {
-	uint64_t count = ((const struct vm_stack *)at(stack))->count;
-	uint64_t last = *word_at(stack + sizeof(struct vm_stack) + 8 * (count - 1));
+	struct kernel_worker *w = worker_at(worker);
+	struct vm_stack *stack = at(place);
+	uint64_t last = *word_at(place + sizeof(*stack) + 8 * (stack->count - 1));
 
-	if (count && last - STACKS_TICKET <= UINT32_MAX)
-		fail(worker_at(worker), VM_FAULT_OPERATION, VM_USER_STACK);
+	if (w->is_own)
+		stack->count = 0;
+	if (stack->count && last - STACKS_TICKET <= UINT32_MAX)
+		fail(w, VM_FAULT_OPERATION, VM_USER_STACK);
 	return 0;
 }
 
