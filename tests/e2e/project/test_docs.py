@@ -85,8 +85,8 @@ def test_readme_as_root(guest):
     assert not patterns
 
 
-def follow(lab, heading, prelude="", edit=str):
-    """Runs one part of the tutorial."""
+def follow(lab, heading, prelude="", edit=str, may_lack=""):
+    """Runs one part of the tutorial. The words in may_lack depend on the machine's speed."""
     (part,) = (part for part in (ROOT / "docs/tutorial.md").read_text().split("\n## ")[1:]
                if part.startswith(heading))
     steps = re.findall(f"({COMMANDS}){SHOWN}", part)
@@ -94,11 +94,13 @@ def follow(lab, heading, prelude="", edit=str):
     script = "printf '\\f'\n".join(edit(textwrap.dedent(step)) for step, _ in steps)
     outputs = lab.run("bash", "-ec", path_with_sonde(lab) + prelude + script, timeout_s=180).stdout
     for (_, shown), output in zip(steps, outputs.split("\f"), strict=True):
-        assert words(shown) <= words(output), output
+        assert words(shown) - words(may_lack) <= words(output), output
 
 
 def test_tutorial_slow_program(lab):
-    follow(lab, "Why is my program slow")
+    """At the default rate, a fast machine would give dictNext only a handful of samples."""
+    follow(lab, "Why is my program slow",
+           edit=lambda step: step.replace("sonde profile", "sonde profile --hz 999"))
 
 
 def test_tutorial_java(lab):
@@ -107,9 +109,10 @@ def test_tutorial_java(lab):
 
 
 def test_tutorial_kernel_memory(guest):
-    """The guest is slow, so it looks up fewer names and samples more of them."""
+    """The guest is slow, so it looks up fewer names and samples more of them. Blocks of nearly one
+    age are given no median."""
     follow(guest, "Where does the kernel's", f"cd {guest.disk}\n", lambda step: step.replace(
-        "sudo sonde heap", "sonde heap --sample 8K").replace("100000", "3000"))
+        "sudo sonde heap", "sonde heap --sample 8K").replace("100000", "3000"), may_lack="median")
 
 
 def test_tutorial_crypto(lab):
