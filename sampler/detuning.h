@@ -3,7 +3,8 @@
  * The kernel's period is fixed: a change to an event does not reach the copies that threads have
  * inherited from it. So the kernel gets a shorter period than was asked for, by a ratio that is far
  * from every simple fraction and is drawn anew for each run. Its samples then spread evenly over a
- * loop of any round length. The surplus samples are dropped at random. Plain data, for one thread.
+ * loop of any round length, though a loop of another length can still keep step by chance. The
+ * surplus samples are dropped at random. Plain data, for one thread.
  */
 #pragma once
 #include <stdint.h>

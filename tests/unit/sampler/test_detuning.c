@@ -3,12 +3,14 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
 #include "sampler/detuning.h"
+#include "stats/chance.h"
 
 #define PERIOD_NS (10 * NS_PER_MS)
 
@@ -16,6 +18,8 @@ enum {
 	SEEDS = 64,
 	PERIODS = 6000,
 	PARTS = 10,
+	PAIRS = 2000,
+	ALARM_PERCENT = 3,
 };
 
 static void check_spread(uint64_t seed, uint64_t loop_ns)
@@ -44,6 +48,44 @@ static void test_samples_spread_over_loops_of_round_lengths(void **state)
 			check_spread(seed, loops_ns[i]);
 }
 
+/* How many of a run's samples fall in the first half of a loop. */
+static struct proportion sample_loop(uint64_t loop_ns, uint64_t samples, unsigned short random[3])
+{
+	struct detuning detuning = detuning_begin(PERIOD_NS, (uint64_t)nrand48(random));
+	struct proportion found = {0};
+
+	for (uint64_t at_ns = (uint64_t)nrand48(random); found.all < samples;) {
+		uint64_t periods = detuning_convert(&detuning, 1);
+
+		at_ns += detuning.period_ns;
+		found.all += periods;
+		found.hits += at_ns % loop_ns < loop_ns / 2 ? periods : 0;
+	}
+	return found;
+}
+
+/* Some loops keep step by chance. Over all lengths, two runs must differ no more often than two
+ * sets of independent samples may. */
+static void test_loops_of_any_length_seldom_seem_to_change(void **state)
+{
+	unsigned short random[3] = {1, 2, 3};
+
+	(void)state;
+	for (uint64_t samples = 25; samples <= 400; samples *= 4) {
+		int alarms = 0;
+
+		for (int pair = 0; pair < PAIRS; pair++) {
+			uint64_t loop_ns =
+			        PERIOD_NS / 50 + (uint64_t)nrand48(random) % (4 * PERIOD_NS);
+			struct proportion before = sample_loop(loop_ns, samples, random);
+			struct proportion after = sample_loop(loop_ns, samples, random);
+
+			alarms += chance_of_more_hits(before, after) <= ALARM_PERCENT / 100.0;
+		}
+		assert_in_range(alarms, 0, PAIRS * ALARM_PERCENT / 100);
+	}
+}
+
 static void test_many_periods_at_once_keep_their_time(void **state)
 {
 	struct detuning detuning = detuning_begin(PERIOD_NS, 1);
@@ -58,6 +100,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 	        cmocka_unit_test(test_samples_spread_over_loops_of_round_lengths),
+	        cmocka_unit_test(test_loops_of_any_length_seldom_seem_to_change),
 	        cmocka_unit_test(test_many_periods_at_once_keep_their_time),
 	};
 
