@@ -80,4 +80,5 @@ enum {
 	ASK_WATCH_CALLS,  /* with the number of system calls at which the thread is to stop */
 	ASK_WATCH_UNMAPS, /* for the hooks of agent/reading/unmaps.h */
 	ASK_COPY,         /* with to, from and a size of at most a page; gives whether it could */
+	ASK_RECALL_READS, /* see agent/reading/unmaps.h */
 };

@@ -3,6 +3,8 @@
  * A port supplies:
  *   machine_ticks                  the clock: a cheap counter that runs at a constant rate
  *   machine_syscall                a system call that does not go through libc
+ *   machine_load, machine_load_promised
+ *                                  loads whose faults the daemon takes back
  *   machine_registers              all the registers at a hook
  *   machine_save_arguments, machine_float_result
  *   saved_sp, saved_site, saved_argument, saved_result, saved_set_result,

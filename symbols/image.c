@@ -1,6 +1,7 @@
 #include "symbols/image_private.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
@@ -194,12 +195,20 @@ bool image_is_deleted(const struct image *img)
 	return !img->is_from_memory && !fstat(img->file->fd, &status) && !status.st_nlink;
 }
 
-bool image_is_modified(const struct image *img)
+bool image_is_modified(const struct image *img, bool may_call_statx)
 {
 	const struct timespec *then = &img->file->modified;
+	struct statx cached;
 	struct stat status;
 
-	return !img->is_from_memory && !fstat(img->file->fd, &status) &&
+	if (img->is_from_memory)
+		return false;
+	if (may_call_statx &&
+	    !statx(img->file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MTIME, &cached))
+		return (cached.stx_mask & STATX_MTIME) &&
+		       (cached.stx_mtime.tv_sec != then->tv_sec ||
+		        cached.stx_mtime.tv_nsec != then->tv_nsec);
+	return !fstat(img->file->fd, &status) &&
 	       (status.st_mtim.tv_sec != then->tv_sec || status.st_mtim.tv_nsec != then->tv_nsec);
 }
 

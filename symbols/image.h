@@ -70,8 +70,10 @@ bool image_is_in_use(const struct image *img);
  * should close it. */
 void image_retire(struct image *img);
 bool image_is_retired(const struct image *img);
-bool image_is_deleted(const struct image *img);  /* its file has no name any more */
-bool image_is_modified(const struct image *img); /* its file has been written to since */
+bool image_is_deleted(const struct image *img); /* its file has no name any more */
+
+/* Whether its file has been written to since. With statx, that never waits for a file's server. */
+bool image_is_modified(const struct image *img, bool may_call_statx);
 
 /* The image in which to look up names and types. It is img itself, unless a debug file arrived
  * after img was indexed. Then it is a second image of the same file, which img owns. */

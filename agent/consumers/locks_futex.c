@@ -5,19 +5,7 @@
 #include <asm/unistd.h>
 
 #include "agent/consumers/locks_futex.h"
-
-/* The word is a neighbour of the futex's, and may lie in a page that the thread does not use. */
-static uint64_t read_word(const void *context, uint64_t address)
-{
-	const struct hit *hit = context;
-	uint64_t word = 0, page = ALIGN_DOWN(futex_call_of(hit->regs).address, MIN_PAGE_BYTES);
-
-	if (address - page <= MIN_PAGE_BYTES - sizeof(word))
-		agent_read(hit, &word, address, sizeof(word));
-	else
-		agent_read_doubtful(hit, &word, address, sizeof(word));
-	return word;
-}
+#include "agent/private.h"
 
 static uint32_t stack_at_site(const struct lock_actor *actor, uint64_t acquirer)
 {
@@ -38,6 +26,28 @@ static uint32_t lock_before(const struct lock_firing *firing, const struct futex
 	               : 0;
 }
 
+/* Where the kernel may not be asked, only the daemon can say that a futex is there. That is too
+ * slow for every wait, so a futex that has been waited for before is trusted. */
+static bool is_doubtful(const struct lock_firing *firing, const struct futex_call *futex)
+{
+	return agent_is_forbidden(FORBIDS_SIGPROCMASK) && !lock_before(firing, futex) &&
+	       !locks_find_known(firing, futex->address, !futex->is_private);
+}
+
+/* The word is a neighbour of the futex's, and may lie in a page that the thread does not use. */
+static uint64_t read_word(const void *context, uint64_t address)
+{
+	const struct lock_firing *firing = context;
+	struct futex_call futex = futex_call_of(firing->hit->regs);
+	uint64_t word = 0, page = ALIGN_DOWN(futex.address, MIN_PAGE_BYTES);
+
+	if (address - page <= MIN_PAGE_BYTES - sizeof(word) && !is_doubtful(firing, &futex))
+		agent_read(firing->hit, &word, address, sizeof(word));
+	else
+		agent_read_doubtful(firing->hit, &word, address, sizeof(word));
+	return word;
+}
+
 static void begin_wait(const struct lock_firing *firing, const struct futex_call *futex)
 {
 	const struct lock_actor *actor = &firing->actor;
@@ -56,7 +66,8 @@ static void begin_wait(const struct lock_firing *firing, const struct futex_call
 			return;
 	}
 	if (!futex_judge_wait(futex, lock_stack_role(actor->tables, stack),
-	                      (struct futex_reader){read_word, firing->hit}, &wait))
+	                      (struct futex_reader){read_word, firing}, &wait) ||
+	    (is_doubtful(firing, futex) && !agent_can_read(futex->address)))
 		return;
 	struct lock_call *call = locks_begin_call(
 	        firing,

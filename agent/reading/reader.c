@@ -36,19 +36,29 @@ static __attribute__((noinline)) void change_rights(struct page_memory *memory, 
 	memory->rights = rights;
 }
 
+static bool is_blind(void)
+{
+	return __atomic_load_n(&agent_config.unmaps->is_blind, __ATOMIC_SEQ_CST);
+}
+
 void reader_begin(struct reader *reader, uint64_t sp)
 {
+	static const uint32_t never;
+
+	reader->is_recalled = &never;
 	reader->memory = agent_thread_memory(MEMORY_FOR_PAGES);
 	reader->announced = NULL;
 	reader->tag = unmaps_tag();
 	reader->page = ALIGN_DOWN(sp - 1, MIN_PAGE_BYTES);
-	if (unlikely(!agent_config.sees_unmaps || !may_remember() || daemon_is_dead()))
+	if (unlikely(!agent_config.sees_unmaps || !may_remember() || daemon_is_dead() ||
+	             is_blind()))
 		return;
 	size_t thread = (uintptr_t)reader->memory / SLOT_SIZE;
 	uint32_t rights = agent_config.unmaps->survey.has_keys ? keys_rights() : 0;
 
 	if (unlikely(rights != reader->memory->rights))
 		change_rights(reader->memory, rights);
+	reader->is_recalled = &agent_config.unmaps->is_blind;
 	reader->announced = &agent_config.unmaps->readers[thread % READER_GROUPS].count;
 	add_to(reader->announced, reader->tag, 1, 0);
 }
@@ -84,11 +94,6 @@ static void remember(struct known_chunk *set, struct known_chunk fresh)
 	else if (known->zone == fresh.zone)
 		fresh.readable |= known->readable;
 	*known = fresh;
-}
-
-static bool is_blind(void)
-{
-	return __atomic_load_n(&agent_config.unmaps->is_blind, __ATOMIC_SEQ_CST);
 }
 
 static __attribute__((noinline)) bool check_unknown(struct reader *reader, struct known_chunk fresh,
@@ -129,7 +134,7 @@ static bool enter_page(struct reader *reader, uint64_t page)
 	return true;
 }
 
-/* The daemon has taken a fault back, which is not to happen again. */
+/* The promise was recalled, or the daemon has taken a fault back, which is not to happen again. */
 static __attribute__((noinline)) bool give_up(const struct reader *reader)
 {
 	if (reader->announced)
@@ -142,7 +147,7 @@ static bool copy_in_page(struct reader *reader, char *out, uint64_t addr, size_t
 	size_t done = 0;
 
 	for (; done + WORD <= size; done += WORD) {
-		struct loaded loaded = machine_load(addr + done);
+		struct loaded loaded = machine_load_promised(addr + done, reader->is_recalled);
 
 		if (unlikely(!loaded.succeeded))
 			return give_up(reader);
@@ -151,7 +156,7 @@ static bool copy_in_page(struct reader *reader, char *out, uint64_t addr, size_t
 	if (done == size)
 		return true;
 	uint64_t from = MIN_OF(addr + done, reader->page + MIN_PAGE_BYTES - WORD);
-	struct loaded last = machine_load(from);
+	struct loaded last = machine_load_promised(from, reader->is_recalled);
 
 	if (unlikely(!last.succeeded))
 		return give_up(reader);

@@ -17,7 +17,8 @@ struct known_chunk {
  * the daemon once it is announced. */
 struct reader {
 	struct page_memory *memory;
-	uint64_t *announced; /* NULL while pages may not be remembered */
+	uint64_t *announced;         /* NULL while pages may not be remembered */
+	const uint32_t *is_recalled; /* see agent/reading/unmaps.h */
 	uint64_t tag;
 	uint64_t page; /* the start of one that may be touched */
 };
@@ -41,7 +42,7 @@ static inline bool reader_word(struct reader *reader, uint64_t addr, uint64_t *w
 		return false;
 	if (unlikely(ALIGN_DOWN(addr, MIN_PAGE_BYTES) != reader->page))
 		return reader_word_of_new_page(reader, addr, word);
-	struct loaded loaded = machine_load(addr);
+	struct loaded loaded = machine_load_promised(addr, reader->is_recalled);
 
 	*word = loaded.word;
 	return loaded.succeeded;

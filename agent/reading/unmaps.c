@@ -110,6 +110,13 @@ static bool matters(const struct unmapping *call)
 	return (call->count || call->fickle_size) && call->tag == unmaps_tag();
 }
 
+static void recall_reads(uint64_t *group)
+{
+	go_blind();
+	agent_ask_engine(ASK_RECALL_READS, 0, 0, 0);
+	__atomic_store_n(group, 0, __ATOMIC_SEQ_CST);
+}
+
 static void await_group(uint64_t *group, uint64_t tag)
 {
 	const uint64_t nap[2] = {0, SLEEP_NS};
@@ -121,7 +128,7 @@ static void await_group(uint64_t *group, uint64_t tag)
 			continue;
 		began_ticks = began_ticks ?: read_clock();
 		if (ticks_to_ns(read_clock() - began_ticks) > PATIENCE_NS)
-			__atomic_store_n(group, 0, __ATOMIC_SEQ_CST);
+			recall_reads(group);
 		else if (!agent_is_forbidden(FORBIDS_FUTEX))
 			machine_syscall(__NR_futex, (uintptr_t)&unwoken, FUTEX_WAIT_PRIVATE, 0,
 			                (uintptr_t)nap);

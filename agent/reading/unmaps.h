@@ -6,7 +6,10 @@
  * A hook after the call takes the marks off. So a page that was readable while its zone had no mark
  * still is, for as long as the zone's word has not changed.
  *
- * That does not hold for a chunk that is fickle: one with a file's pages, which go when anyone
+ * A hook that has waited too long recalls every promise: it sets `is_blind`, which a reader looks
+ * at just before each load, and has the daemon send back the threads that have looked already.
+ *
+ * No promise holds for a chunk that is fickle: one with a file's pages, which go when anyone
  * truncates the file, or with huge ones. Those are never remembered. A loaded program or
  * library does not count, since the process would lose its own code too.
  *

@@ -1,17 +1,21 @@
 #include "engine/concerns/outside_writes.h"
 
+#include <sys/syscall.h>
+
 #include "base/clock.h"
 #include "breakpoints/patch/rewritten.h"
 #include "engine/concerns/hooked_calls.h"
 #include "symbols/image.h"
+#include "tracer/own_filter.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/maps.h"
 
 #define PATROL_EVERY_NS NS_PER_S
+#define LONGEST_REST_NS (15 * NS_PER_S) /* however costly the last turn was */
 #define BRIEF_LIFE_NS (100 * NS_PER_MS) /* a check would cost such a child as much as its fork */
 
 enum {
-	PATROL_SHARE = 1000, /* it takes at most this part of a processor */
+	PATROL_SHARE = 1000, /* it aims to take this part of a processor */
 };
 
 /* An object that was just unloaded is still listed, and something else may lie in its place. And
@@ -36,7 +40,7 @@ static bool has_changed(const struct space *space, const struct object *object, 
 
 	if (!object->image)
 		return false;
-	if (!image_is_modified(object->image)) {
+	if (!image_is_modified(object->image, own_filter_tolerates(SYS_statx))) {
 		addr = rewritten_find(&space->patch_set, object, tid);
 		return addr && can_still_run(space, tid, addr);
 	}
@@ -104,5 +108,6 @@ void outside_writes_patrol(struct engine *engine)
 	}
 	uint64_t rest_ns = PATROL_SHARE * (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
 
+	rest_ns = MIN_OF(rest_ns, LONGEST_REST_NS);
 	patrol->next_ns = now_ns + MAX_OF(rest_ns, PATROL_EVERY_NS);
 }

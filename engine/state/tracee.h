@@ -23,6 +23,7 @@ enum tracee_life {
 enum hold_reason {
 	HOLD_FOR_VISIT = 1 << 0,
 	HOLD_FOR_TICK = 1 << 1,
+	HOLD_FOR_FILTER = 1 << 2,
 };
 
 /* concerns/hold.c */
@@ -97,6 +98,12 @@ struct thread_calls {
 	bool knows_frames;
 };
 
+/* stops/filter_wait.c */
+struct thread_filter_wait {
+	bool is_installer; /* it is left at the entry of its call */
+	uint64_t until_ns; /* how long an installer waits for this thread */
+};
+
 /* stops/syscall_stop.c */
 struct thread_syscall {
 	struct system_call call;
@@ -132,6 +139,7 @@ struct tracee {
 	struct thread_tripwires tripwires;
 	struct thread_confinement confinement;
 	struct thread_step_aside step_aside;
+	struct thread_filter_wait filter_wait;
 	struct thread_syscall syscall;
 	struct thread_calls calls;
 	struct thread_costs costs;

@@ -26,8 +26,18 @@ static bool copy_for(struct tracee *tracee, uint64_t to, uint64_t from, uint64_t
 	       memory_write_as(&patch_set_of(tracee)->memory, tracee->tid, to, bytes, size);
 }
 
+/* There is no need to wait: an interrupted thread stops before it runs any more code. */
+static void recall_reads(const struct tracee *asker)
+{
+	space_foreach_thread (other, space_of(asker))
+		if (*other != asker && parking_may_be_in_agent(*other))
+			stop_interrupt((*other)->tid);
+}
+
 static uint64_t answer_for_engine(struct tracee *tracee, const struct arena_ask *ask)
 {
+	if (ask->question == ASK_RECALL_READS)
+		recall_reads(tracee);
 	if (ask->question == ASK_WATCH_UNMAPS)
 		want_unmap_hooks(space_of(tracee));
 	if (ask->question == ASK_COPY)

@@ -9,6 +9,7 @@
 #include "engine/concerns/layout_wait.h"
 #include "engine/costs/costs.h"
 #include "engine/stops/family.h"
+#include "engine/stops/filter_wait.h"
 #include "engine/stops/questions.h"
 #include "engine/stops/quiet_stop.h"
 #include "engine/stops/resume.h"
@@ -122,6 +123,7 @@ static void meet_deadlines(struct engine *engine, uint64_t now)
 		struct tracee *tracee = entry->value;
 		uint64_t deadline = tracee->restart.deadline_ns;
 
+		filter_wait_poll(tracee, now);
 		if (tracee->parking.is_parking && !is_stopped(tracee))
 			stop_interrupt(tracee->tid);
 		if (!deadline || is_held(tracee) || tracee->group_stopped)

@@ -18,6 +18,7 @@
 #include "engine/concerns/tripwires.h"
 #include "engine/concerns/unfollowed.h"
 #include "engine/stops/agentless.h"
+#include "engine/stops/filter_wait.h"
 #include "engine/stops/lifetime.h"
 #include "engine/stops/resume.h"
 #include "tracer/restart/partial_call.h"
@@ -109,7 +110,7 @@ static bool on_entry(struct tracee *tracee, const struct cpu *cpu)
 	confinement_before_call(tracee);
 	step_aside_before_call(tracee);
 	if (!unfollowed_before_call(tracee))
-		return true;
+		return !filter_wait_begin(tracee);
 	lifetime_drop(tracee);
 	return false;
 }

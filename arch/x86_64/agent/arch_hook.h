@@ -75,6 +75,10 @@ struct agent_labels {
 
 	uint32_t peek; /* faults on a bad address; the daemon goes on at peek_failed */
 	uint32_t peek_failed;
+
+	/* The second may fault too. A thread that stops at or between them begins again. */
+	uint32_t load_promised, promised_peek;
+
 	uint32_t on_trap, restorer;
 };
 #endif

@@ -54,6 +54,18 @@ static inline struct loaded machine_load(uint64_t addr)
 	return loaded;
 }
 
+/* The same, but it fails without touching the word if *is_recalled is set. */
+static inline struct loaded machine_load_promised(uint64_t addr, const uint32_t *is_recalled)
+{
+	struct loaded loaded;
+
+	__asm__ volatile("lea -%c4(%%rsp), %%rsp; call agent_load_promised; lea %c4(%%rsp), %%rsp"
+	                 : "=a"(loaded.word), "=d"(loaded.succeeded)
+	                 : "D"(addr), "S"(is_recalled), "i"(RED_ZONE_SIZE)
+	                 : "cc");
+	return loaded;
+}
+
 /* It passes 0 as a sixth argument. */
 static inline int64_t machine_syscall5(int64_t number, uint64_t a, uint64_t b, uint64_t c,
                                        uint64_t d, uint64_t e)

@@ -28,7 +28,7 @@ agent_start:
 	EACH_WAY , _leave
 	LABELS leave_end
 	EACH_WAY , _leave_end
-	LABELS agent_peek, peek_failed, on_trap, restorer
+	LABELS agent_peek, peek_failed, agent_load_promised, promised_peek, on_trap, restorer
 	.org CONFIG_AT
 	.globl agent_config
 	.hidden agent_config
@@ -261,6 +261,16 @@ agent_peek:
 peek_failed:
 	xor %eax, %eax
 	xor %edx, %edx
+	ret
+
+	.globl agent_load_promised
+	.hidden agent_load_promised
+agent_load_promised:
+	cmpl $0, (%rsi)
+	jne peek_failed
+promised_peek:
+	mov (%rdi), %rax
+	mov $1, %edx
 	ret
 
 	/* The SIGTRAP handler. It jumps to the target's own, so that no frame of ours stays. */

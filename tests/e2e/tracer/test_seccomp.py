@@ -63,6 +63,22 @@ def test_a_filter_that_is_installed_during_the_trace(lab, engine, way, user):
     target.finish()
 
 
+@pytest.mark.parametrize("calls", ["jumps", "stops"])
+def test_a_filter_for_threads_that_are_inside_probes(lab, calls):
+    """With stops, a probe's system call waits at its entry, where no filter has judged it yet."""
+    target = lab.target(build("filter_for_all.c"))
+    stops = ["-x", "syscalls=stops", "-n", "syscall:::entry { }"] if calls == "stops" else []
+    tracer = lab.tracer("-q", *stops, "-n", STRINGS, "-p", target.pid)
+    target.work()
+    assert tracer.interrupt().stdout.split() == ["text", target.finish().stdout.split()[1]]
+
+
+def test_a_bad_futex_in_a_process_with_generated_code(lab):
+    target = lab.target(build("bad_futex.c"))
+    assert not lab.trace_work(target, "locks")["locks"]
+    target.finish()
+
+
 def own_filter(flags="", **options):
     return build("own_filter.c", flags=flags, **options)
 

@@ -1,11 +1,14 @@
-/* usage: d_vanishing in-turn|unseen|racing|forking|truncating|userfaultfd|forever [blocking]
- * [generating] Hands look() pointers to memory that comes and goes, once sonde has hooked munmap. A
- * page holds "good" whenever it is meant to be read. The program's handler of faults must never
- * run, and must stay in place; with "blocking", so must the blocking of those signals. With
- * "generating", it then makes code that unmaps pages with a system call instruction of its own. */
+/* usage: d_vanishing in-turn|unseen|racing|forking|truncating|userfaultfd|stalling|forever
+ *                    [blocking] [generating]
+ *
+ * Hands look() pointers to memory that comes and goes, once sonde has hooked munmap. A page holds
+ * "good" whenever it is meant to be read. The program's handler of faults must never run, and must
+ * stay in place; with "blocking", so must the blocking of those signals. With "generating", it then
+ * makes code that unmaps pages with a system call instruction of its own. */
 #include "check.h"
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -184,6 +187,49 @@ static void move_away(int fd, char *page)
 		show_gone(page);
 }
 
+static int stall_fd = -1;
+
+/* A shared page, whose readers wait for ever once it is missing. NULL if the kernel has none. */
+static char *make_stalling_page(void)
+{
+	char *page = mmap(new_pages(1), PAGE, PROT_READ | PROT_WRITE,
+	                  MAP_FIXED | MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct uffdio_api api = {UFFD_API, 0, 0};
+	struct uffdio_register range = {{(uintptr_t)page, PAGE}, UFFDIO_REGISTER_MODE_MISSING, 0};
+
+	CHECK(page != MAP_FAILED);
+	*page = 1;
+	stall_fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+	return stall_fd >= 0 && ioctl(stall_fd, UFFDIO_API, &api) == 0 &&
+	                       ioctl(stall_fd, UFFDIO_REGISTER, &range) == 0
+	               ? page
+	               : NULL;
+}
+
+static void *unmap_under_reader(void *page)
+{
+	while (!is_over && poll(&(struct pollfd){stall_fd, POLLIN, 0}, 1, 10) <= 0)
+		continue;
+	CHECK(munmap(page, PAGE) == 0 && close(stall_fd) == 0);
+	return NULL;
+}
+
+/* The read waits for the very thread that unmaps its page. */
+static void stall_in_read(char *page)
+{
+	pthread_t rival = start_thread(unmap_under_reader, (long)page);
+
+	show(page);
+	pid_t child = fork();
+
+	if (!child)
+		_exit(madvise(page, PAGE, MADV_REMOVE) != 0);
+	reap(child);
+	show_gone(page);
+	is_over = 1;
+	join_thread(rival);
+}
+
 /* No hook can make another process wait for a read. */
 static void race_with_truncation(int fd, char *page)
 {
@@ -288,6 +334,7 @@ int main(int argc, char **argv)
 	memcpy(code, (void *)munmap, sizeof(code));
 	int faults_fd = -1;
 	char *movable = has_argument(argv, "userfaultfd") ? hand_to_userfaultfd(&faults_fd) : NULL;
+	char *stalling = has_argument(argv, "stalling") ? make_stalling_page() : NULL;
 	int early_fd = memfd_create("early", 0);
 	char *early_page = map_at(NULL, PROT_READ | PROT_WRITE, early_fd);
 
@@ -299,6 +346,8 @@ int main(int argc, char **argv)
 		unmap_by_generated_code();
 	if (movable)
 		move_away(faults_fd, movable);
+	if (stalling)
+		stall_in_read(stalling);
 	if (has_argument(argv, "truncating"))
 		race_with_truncation(early_fd, early_page);
 	if (has_argument(argv, "forever"))

@@ -197,6 +197,21 @@ static uint64_t step_stub(struct patch_set *patch_set, const struct trampoline *
 	return addr;
 }
 
+/* An interrupt can overtake a fault's signal, which then finds the thread back at the start. */
+static bool is_in_promised_load(uint64_t offset)
+{
+	return offset >= agent_labels()->load_promised && offset <= agent_labels()->promised_peek;
+}
+
+/* The promise may have been recalled since the thread looked. */
+static void restart_promised_load(const struct patch_set *patch_set, struct cpu *cpu)
+{
+	uint64_t agent = patch_set->agent_mapping.agent;
+
+	if (is_in_promised_load(cpu_pc(cpu) - agent))
+		cpu_pc(cpu) = agent + agent_labels()->load_promised;
+}
+
 enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct cpu *cpu,
                                  bool may_step, bool *left_hook)
 {
@@ -207,8 +222,10 @@ enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct 
 		if (!*left_hook)
 			return LEAVE_STUCK;
 	}
-	if (agent_mapping_holds(&patch_set->agent_mapping, cpu_pc(cpu)))
+	if (agent_mapping_holds(&patch_set->agent_mapping, cpu_pc(cpu))) {
+		restart_promised_load(patch_set, cpu);
 		return LEAVE_RUN;
+	}
 	for (unsigned i = 0; i < EMULATED_LIMIT; i++) {
 		uint64_t way_in = pad_target(patch_set, cpu_pc(cpu)),
 		         pc = way_in ? way_in : cpu_pc(cpu);
@@ -322,7 +339,7 @@ bool leave_probe_absorb_fault(struct patch_set *patch_set, struct cpu *cpu)
 
 	if (!agent_mapping->agent || offset >= size - sizeof(rdtsc))
 		return false;
-	if (offset == labels->peek) {
+	if (offset == labels->peek || is_in_promised_load(offset)) {
 		cpu_pc(cpu) = agent_mapping->agent + labels->peek_failed;
 	} else if (is_one_of(labels->gs_read, offset)) {
 		agent_mapping->config.use_slot_register = false;

@@ -56,6 +56,11 @@ def test_a_page_that_an_older_userfaultfd_moves_away(lab):
     assert counted[:2] == [good + bad, good] and sum(counted[2:]) == bad
 
 
+def test_a_read_that_stalls_while_its_page_is_unmapped(lab):
+    (good, bad), counted = run(lab, "stalling", "blocking")
+    assert counted[:2] == [good + bad, good] and sum(counted[2:]) == bad
+
+
 def test_a_file_that_another_process_keeps_truncating(lab):
     (looks, _), counted = run(lab, "truncating", "blocking")
     assert counted[:2] == [looks, 0]
