@@ -1,5 +1,6 @@
 #include "daemon/own_signals.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -92,13 +93,29 @@ void watchdog_stop(void)
 
 static struct {
 	sigset_t signals;
-	int fd;
+	int fd; /* an eventfd until the first signal, and then a signalfd */
 } relay;
 
+static int open_signal_fd(void)
+{
+	return signalfd(-1, &relay.signals, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+/* The signal is left pending again, since that is how long waits learn that they should end. */
 static void *pass_on(void *unused)
 {
-	for (int number; sigwait(&relay.signals, &number) == 0;)
+	int number;
+
+	if (sigwait(&relay.signals, &number) != 0)
+		return unused;
+	int bell = dup(relay.fd), signals = open_signal_fd();
+
+	kill(getpid(), number);
+	if (bell < 0 || dup3(signals, relay.fd, O_CLOEXEC) < 0)
 		eventfd_write(relay.fd, 1);
+	eventfd_write(bell, 1);
+	close(bell);
+	close(signals);
 	return unused;
 }
 
@@ -115,5 +132,5 @@ int signal_relay_open(const sigset_t *signals)
 		return relay.fd;
 	}
 	close(relay.fd);
-	return signalfd(-1, signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	return open_signal_fd();
 }
