@@ -12,8 +12,9 @@ FRAMES = 64
 
 def test_stacks_equal_the_c_librarys_with_few_waits(lab):
     """Each stack is printed, and then the addresses that backtrace() gave, past its own caller."""
-    plugins = [lab.copy(build("d_stacks_plugin.c", flags=f"-shared -fPIC -DROOM={room}"),
-                        f"lib{room}.so") for room in (200, 600)]
+    # The two take turns at one address, and a record may be printed after its turn.
+    plugins = [build("d_stacks_plugin.c", flags=f"-shared -fPIC -DROOM={room}", name="libturn.so")
+               for room in (200, 600)]
     naming = "".join(f'if ({i} < arg1) printf("%A\\n", this->frames[{i}]);'
                      for i in range(1, FRAMES))
     process = trace_command(
