@@ -58,7 +58,7 @@ static const struct btf_type *prototype_of(const struct kernel_row *row,
 		first = function->btf;
 	}
 	*module = first.module;
-	return btf_catalog_prototype(first).type;
+	return first.module ? btf_catalog_prototype(first).type : NULL;
 }
 
 static unsigned count_words(const struct btf *btf, uint32_t type)
