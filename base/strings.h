@@ -3,6 +3,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#define KERNEL_MARK "_[k]" /* ends the name of a kernel function in a stack */
+
 static inline bool starts_with(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0;

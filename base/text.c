@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 static bool ascii_only;
 
@@ -33,7 +34,7 @@ bool text_is_ascii(void)
 	return ascii_only;
 }
 
-static bool starts_with(const char *bytes, size_t size, const char *mark)
+static bool has_mark(const char *bytes, size_t size, const char *mark)
 {
 	return size >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0;
 }
@@ -41,12 +42,12 @@ static bool starts_with(const char *bytes, size_t size, const char *mark)
 bool text_decode(const char **text, size_t *size, char **converted)
 {
 	*converted = NULL;
-	if (starts_with(*text, *size, "\xef\xbb\xbf")) {
+	if (has_mark(*text, *size, "\xef\xbb\xbf")) {
 		*text += 3;
 		*size -= 3;
 		return true;
 	}
-	if (!starts_with(*text, *size, "\xff\xfe") && !starts_with(*text, *size, "\xfe\xff"))
+	if (!has_mark(*text, *size, "\xff\xfe") && !has_mark(*text, *size, "\xfe\xff"))
 		return true;
 	iconv_t converter = iconv_open("UTF-8", "UTF-16");
 
@@ -306,7 +307,7 @@ char *text_shorten(const char *name, size_t columns)
 		drop_parameters(text);
 	if (text_width(text) > columns)
 		drop_template_arguments(text, '<', '>');
-	if (text_width(text) > columns && !strstr(text, "_[k]")) /* which marks the kernel's */
+	if (text_width(text) > columns && !strstr(text, KERNEL_MARK))
 		drop_template_arguments(text, '[', ']');
 	if (text_width(text) > columns) {
 		char *cut = drop_middle(text, columns);

@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "stacks/frame_names.h"
 #include "stacks/perf_map.h"
 #include "symbols/dwarf/debug_info.h"
@@ -297,7 +298,7 @@ const char *stack_place_name(struct stack_place *place)
 		free(found);
 	} else if (!place->name && place->is_kernel) {
 		found = frame_name_in_kernel(place->addr);
-		set_name(place, mem_printf("%s_[k]", found ?: "[kernel]"));
+		set_name(place, mem_printf("%s" KERNEL_MARK, found ?: "[kernel]"));
 		free(found);
 	} else if (!place->name) {
 		place->name = share_text(place, "[unknown]");

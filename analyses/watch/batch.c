@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 /* The members of a frame's array, and of a sample's. */
 enum {
@@ -176,7 +177,7 @@ char *batch_pattern(const struct batch_reader *reader, const struct report_frame
 	if (frame->runtime == RUNTIME_PYTHON && frame->file)
 		return mem_printf("%s:%s", frame->file, frame->name);
 	if (frame->runtime == RUNTIME_KERNEL && *frame->name != '[') {
-		const char *end = strchr(frame->name, '.') ?: strstr(frame->name, "_[k]");
+		const char *end = strchr(frame->name, '.') ?: strstr(frame->name, KERNEL_MARK);
 
 		return mem_printf(KERNEL_PREFIX "%.*s", end ? (int)(end - frame->name) : INT_MAX,
 		                  frame->name);

@@ -29,13 +29,13 @@ static bool is_lock_function(const char *name)
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
 		if (strstr(name, parts[i]))
 			return true;
-	return strcmp(name, "down_[k]") == 0;
+	return strcmp(name, "down" KERNEL_MARK) == 0;
 }
 
 char *report_lock_kernel_user(const report_stack *stack)
 {
 	vec_foreach (frame, stack) {
-		const char *mark = strstr(frame->name, "_[k]");
+		const char *mark = strstr(frame->name, KERNEL_MARK);
 
 		if (mark && !is_lock_function(frame->name))
 			return mem_strndup(frame->name, (size_t)(mark - frame->name));

@@ -123,7 +123,7 @@ share_list shares_by_group(const struct report *report)
 static bool is_waking(const char *name)
 {
 	return strstr(name, "wake_up") || strstr(name, "wake_function") ||
-	       !strcmp(name, "complete_[k]") || starts_with(name, "__wake_") ||
+	       !strcmp(name, "complete" KERNEL_MARK) || starts_with(name, "__wake_") ||
 	       strstr(name, "pollwake") || strstr(name, "ep_poll_callback");
 }
 

@@ -13,8 +13,6 @@ enum {
 	PART_DISTANCE = 2 /* a name that holds the word ranks with one that has two typing errors */
 };
 
-static const char kernel_mark[] = "_[k]";
-
 /* Such as "[futex]". As a glob it would be a set of letters, which nobody means. */
 static bool is_bracketed(const char *text)
 {
@@ -59,7 +57,7 @@ static char *bare_name(const char *name)
 	if (is_bracketed(name))
 		return mem_strndup(name + 1, strlen(name) - 2);
 	return mem_strndup(name,
-	                   strlen(name) - (ends_with(name, kernel_mark) ? strlen(kernel_mark) : 0));
+	                   strlen(name) - (ends_with(name, KERNEL_MARK) ? strlen(KERNEL_MARK) : 0));
 }
 
 /* So that '*::get' finds "Cache<int>::get(int) const". */
@@ -113,7 +111,7 @@ enum name_fit frame_glob_fit(const struct frame_glob *glob, const struct report_
 		return verdict.fit;
 	if (glob->first_line && (frame->line < glob->first_line || frame->line > glob->last_line))
 		return FIT_NONE;
-	if (strcmp(glob->file, "kernel") == 0 && ends_with(frame->name, kernel_mark))
+	if (strcmp(glob->file, "kernel") == 0 && ends_with(frame->name, KERNEL_MARK))
 		return verdict.fit;
 	return frame->file && is_in_file(glob->file, frame->file) ? verdict.fit : FIT_NONE;
 }

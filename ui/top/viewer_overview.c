@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "report/kinds/profile_lines.h"
 #include "report/report_json.h"
 #include "report/schema.h"
@@ -102,7 +103,7 @@ void viewer_fill_pages(struct viewer *viewer)
 	if (function && (view->is_saved || focus_needs_samples(view))) {
 		bool is_kernels = function->engine == REPORT_ENGINE_KERNEL &&
 		                  strcmp(function->object ?: "", "kernel") == 0;
-		char *name = mem_printf("%s%s", function->name, is_kernels ? "_[k]" : "");
+		char *name = mem_printf("%s%s", function->name, is_kernels ? KERNEL_MARK : "");
 
 		samples_describe(&overview->samples, WINDOW_WHOLE, name, report_profile(focus));
 		free(name);

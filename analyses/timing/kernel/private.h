@@ -9,8 +9,6 @@
 #include "kernel/uprobes/plan.h"
 #include "report/kinds/time.h"
 
-#define KERNEL_MARK "_[k]" /* ends the name of a kernel function in a stack */
-
 /* Each mechanism for kernel functions has its own cost, and uprobes have this one. */
 enum {
 	MECHANISM_UPROBE = KERNEL_ANY_MECHANISM,
@@ -159,7 +157,7 @@ struct kernel_row *request_row(struct kernel_rows *rows, uint32_t request, struc
 void request_kernel_functions(struct kernel_rows *rows, uint32_t request,
                               const struct kernel_functions *functions, bool is_exact);
 
-/* programs.c */
+/* user_functions.c */
 bool request_user_functions(struct kernel_rows *rows, uint32_t request, struct error *err);
 void request_user_function(struct kernel_rows *rows, uint32_t request, struct timed_file *file,
                            uint64_t addr);

@@ -6,6 +6,7 @@
 #include "analyses/timing/slow_values.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "kernel/stacks/stacks.h"
 #include "symbols/btf/types.h"
 

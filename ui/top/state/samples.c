@@ -4,6 +4,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 #define RARE_NAME "[rare stacks]"
 
@@ -146,7 +147,7 @@ static bool is_named(const struct report_frame *frame, const char *name)
 
 	return strcmp(frame->name, name) == 0 ||
 	       (frame->runtime == RUNTIME_KERNEL && strncmp(frame->name, name, length) == 0 &&
-	        strcmp(name + length, "_[k]") == 0);
+	        strcmp(name + length, KERNEL_MARK) == 0);
 }
 
 /* Under recursion, the callers are those of the outermost call, and the line is the innermost's. */
