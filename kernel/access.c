@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "symbols/btf/catalog.h"
+#include "tracer/own_filter.h"
 
 /* Loads a program that would read the kernel's memory, which takes all the rights that the engine
  * needs. Returns 0 or an errno value. */
@@ -60,6 +62,11 @@ static bool check(struct error *err)
 
 	if (off && *off)
 		return error_set(err, "the kernel engine is turned off; unset SONDE_NO_KERNEL");
+	if (!own_filter_tolerates(SYS_bpf) || !own_filter_tolerates(SYS_perf_event_open))
+		return error_set(err,
+		                 "a seccomp filter would kill sonde for calling %s, which the "
+		                 "kernel engine needs; run sonde outside that sandbox",
+		                 own_filter_tolerates(SYS_bpf) ? "perf_event_open" : "bpf");
 	int code = try_reading_kernel();
 
 	if (code == EPERM && geteuid() != 0)

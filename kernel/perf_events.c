@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "tracer/own_filter.h"
 
 enum {
 	RETURN_BIT = 1,       /* in the config of a kprobe */
@@ -38,6 +39,8 @@ static int open_event(const uint32_t *type, struct perf_event_attr attributes, p
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	if (!own_filter_tolerates(SYS_perf_event_open))
+		return -EPERM;
 	pthread_once(&once, read_types);
 	if (*type == UINT32_MAX)
 		return -EOPNOTSUPP;

@@ -64,6 +64,7 @@ static const struct sample_call samples[] = {
         {CALL(process_vm_readv), CALL_IN_SONDE, {0}},
         {CALL(perf_event_open), CALL_IN_SONDE, {0}},
         {CALL(statx), CALL_IN_SONDE, {INT32_MAX}},
+        {CALL(bpf), CALL_IN_SONDE, {INT32_MAX}},
         {CALL(timer_create), CALL_IN_SONDE, {INT32_MAX}},
         {CALL(socket), CALL_IN_SONDE, {AF_UNIX, UINT32_MAX}},
         {CALL(connect), CALL_IN_SONDE, {INT32_MAX}},

@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from harness import SONDE, wait_until
+from namespaces import forbid
 
 COMMAND = [SONDE, "locks", "--system", "-d", "0.1"]
 
@@ -32,6 +33,11 @@ def test_without_privilege_or_btf(guest):
     check_refusal(guest.run("setpriv", "--bounding-set=-all", "--inh-caps=-all", *COMMAND,
                             status=1), "container")
     check_refusal(run_with_btf(guest, "/dev/null"), "BTF", "CONFIG_DEBUG_INFO_BTF")
+
+
+@pytest.mark.parametrize("call", ["bpf", "perf_event_open"])
+def test_under_a_filter_that_kills(guest, call):
+    check_refusal(guest.run(*forbid(f"kill:{call}"), *COMMAND, status=1), "seccomp", call)
 
 
 def test_a_kernel_whose_btf_lacks_what_is_needed_is_too_old(guest):
