@@ -141,7 +141,8 @@ static void describe_run(struct host *host)
 
 	vec_foreach (pid, &plan->pids)
 		vec_push(&host->run.pids, *pid);
-	if (plan->is_system && plan->background)
+	/* The report that is kept after the command's end must still be found by --system. */
+	if (plan->is_system && plan->background && plan->pids.count)
 		vec_push(&host->run.pids, SYSTEM_TRACE_PID);
 	for (char *const *word = plan->launch; word && *word; word++)
 		buffer_printf(&command, "%s%s", word == plan->launch ? "" : " ", *word);

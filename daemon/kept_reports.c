@@ -31,7 +31,15 @@ static struct file_name spell(struct kept_name name, const char *suffix)
 
 struct kept_name kept_name_of(const struct report_run *run)
 {
-	return (struct kept_name){run->pids.count ? run->pids.items[0] : 0, run->start_unix_ns};
+	return (struct kept_name){run->pids.count ? run->pids.items[0] : SYSTEM_TRACE_PID,
+	                          run->start_unix_ns};
+}
+
+struct kept_name kept_name_in(const json_t *status)
+{
+	return (struct kept_name){
+	        (int)json_integer_value(json_object_get(status, "pid")) ?: SYSTEM_TRACE_PID,
+	        (uint64_t)json_integer_value(json_object_get(status, "start_unix_ns"))};
 }
 
 bool kept_write(const struct report *report, struct error *err)
@@ -116,8 +124,10 @@ bool kept_find(int pid, const struct report_kind *kind, struct report *report)
 	for (size_t i = 0; !found && i < names.count; i++) {
 		if (!kept_read(names.items[i], report))
 			continue;
+		found = names.items[i].pid == pid;
 		vec_foreach (target, &report->run.pids)
-			found |= *target == pid && report->kind == kind;
+			found |= *target == pid;
+		found &= report->kind == kind;
 		if (!found)
 			report_free(report);
 	}

@@ -1,6 +1,9 @@
 /* The reports of background traces, kept as files beside their sockets until `sonde stop`, so that
- * they outlast the trace's processes. A file is named for its trace's first pid and start. */
+ * they outlast the trace's processes. A file is named for its trace's first pid and start. The
+ * whole system has no pid, and goes by SYSTEM_TRACE_PID. */
 #pragma once
+#include <jansson.h>
+
 #include "report/report.h"
 
 struct error;
@@ -13,6 +16,7 @@ struct kept_name {
 typedef VEC(struct kept_name) kept_name_vec;
 
 struct kept_name kept_name_of(const struct report_run *run);
+struct kept_name kept_name_in(const json_t *status); /* as a trace answers that request */
 
 /* Replaces the trace's file whole, or else leaves it as it was. */
 bool kept_write(const struct report *report, struct error *err);

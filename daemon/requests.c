@@ -23,7 +23,7 @@ static bool serve_status(struct host *host, struct request *request, struct erro
 	(void)err;
 	vec_foreach (pid, &run->pids)
 		json_array_append_new(pids, json_integer(*pid));
-	json_object_set(result, "pid", json_array_get(pids, 0));
+	json_object_set_new(result, "pid", json_integer(run->pids.count ? run->pids.items[0] : 0));
 	json_object_set_new(result, "pids", pids);
 	json_object_set_new(result, "command", json_text(run->command));
 	json_object_set_new(result, "state",

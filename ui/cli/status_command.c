@@ -65,18 +65,11 @@ static void leave_all(joined_vec *traces)
 	vec_free(traces);
 }
 
-static struct kept_name name_in(const json_t *status)
-{
-	return (struct kept_name){
-	        (int)json_integer_value(json_object_get(status, "pid")),
-	        (uint64_t)json_integer_value(json_object_get(status, "start_unix_ns"))};
-}
-
 static bool is_joined(const joined_vec *traces, struct kept_name name)
 {
 	vec_foreach (joined, traces)
-		if (name_in(joined->status).pid == name.pid &&
-		    name_in(joined->status).start_unix_ns == name.start_unix_ns)
+		if (kept_name_in(joined->status).pid == name.pid &&
+		    kept_name_in(joined->status).start_unix_ns == name.start_unix_ns)
 			return true;
 	return false;
 }
@@ -89,7 +82,7 @@ static bool add(joined_vec *traces, struct trace *trace, struct error *err)
 	struct joined joined = {trace, trace_status(trace, err)};
 	bool answered = joined.status;
 
-	if (answered && !is_joined(traces, name_in(joined.status)))
+	if (answered && !is_joined(traces, kept_name_in(joined.status)))
 		vec_push(traces, joined);
 	else
 		leave(&joined);

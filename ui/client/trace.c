@@ -408,8 +408,7 @@ static bool greet(struct trace *trace, pid_t child, struct error *err)
 	const char *state = message_text(status, "state");
 
 	trace->armed = true;
-	trace->kept = (struct kept_name){(int)number_in(status, "pid"),
-	                                 (uint64_t)number_in(status, "start_unix_ns")};
+	trace->kept = kept_name_in(status);
 	if (strcmp(state, "tracing") != 0)
 		trace->end = strcmp(state, "exited") == 0 ? TRACE_EXITED : TRACE_DETACHED;
 	json_decref(status);

@@ -143,11 +143,11 @@ static json_t *describe_last(const struct report *report)
 	free(summary);
 	vec_foreach (pid, &run->pids)
 		json_array_append_new(pids, json_integer(*pid));
-	return json_pack("{sO* so so ss so* ss so sI sI sn}", "pid", json_array_get(pids, 0),
-	                 "pids", pids, "command", json_text(run->command), "state",
-	                 run->exited ? "exited" : "detached", "exit_status",
-	                 run->exited ? json_integer(run->exit_status) : NULL, "analysis",
-	                 report->kind->name, "probes", probes, "start_unix_ns",
+	return json_pack("{si so so ss so* ss so sI sI sn}", "pid",
+	                 run->pids.count ? run->pids.items[0] : 0, "pids", pids, "command",
+	                 json_text(run->command), "state", run->exited ? "exited" : "detached",
+	                 "exit_status", run->exited ? json_integer(run->exit_status) : NULL,
+	                 "analysis", report->kind->name, "probes", probes, "start_unix_ns",
 	                 (json_int_t)run->start_unix_ns, "duration_ns",
 	                 (json_int_t)run->duration_ns, "daemon");
 }

@@ -187,8 +187,11 @@ def test_a_background_trace_and_the_viewer(guest, calls, sockets):
 def test_a_background_trace_of_the_whole_system(guest, calls, sockets):
     guest.sonde("start", "kernel:ep_loop_check_proc", "--system", env=sockets)
     guest.run(calls, "epoll", 2)
+    [listed] = json.loads(guest.sonde("status", "--json", env=sockets).stdout)["traces"]
     report = json.loads(guest.sonde("stop", "--json", "--system", env=sockets).stdout)
     assert figures(report, "ep_loop_check_proc") == (3, 3, 0)
+    assert (listed["pid"], listed["pids"]) == (report["pid"], report["pids"]) == (0, [])
+    assert not guest.shell(f"find {guest.memory} -name '1-*.json'")
 
 
 def test_listing_and_refusals(guest, calls):
