@@ -112,12 +112,15 @@ void kernel_rows_stop(struct kernel_rows *rows)
 {
 	if (rows->stop_ns)
 		return;
+	read_figures(rows);
+	struct map dropped = find_dropped_returns(rows);
+
 	rows->stop_ns = kernel_now_ns();
 	if (!rows->program.library)
 		return;
 	switch_rows(rows);
 	read_figures(rows);
-	rows->last_calls = read_open_calls(rows);
+	rows->last_calls = read_open_calls(rows, dropped);
 	vec_foreach (call, &rows->last_calls)
 		if (call - rows->last_calls.items < IN_FLIGHT_KEPT)
 			call->stack =
@@ -228,7 +231,7 @@ static void add_rows(struct kernel_rows *rows, const struct timing_query *query,
 	vec_foreach (row, &rows->rows)
 		notes[(*row)->number].calls_before = (*row)->figures.calls;
 	if (!rows->stop_ns && rows->program.library)
-		calls = read_open_calls(rows);
+		calls = read_open_calls(rows, find_dropped_returns(rows));
 	read_figures(rows);
 	vec_foreach (row, &rows->rows) {
 		if ((*row)->shown) {

@@ -12,10 +12,14 @@
 #include "daemon/service.h"
 #include "kernel/kernel.h"
 #include "kernel/library.h"
+#include "tracer/proc/activity.h"
 #include "tracer/proc/status.h"
 
+#define TRAMPOLINE_FRAME " bpf_trampoline_"
+
 enum {
-	THREADS_SEARCHED_MAX = 4096
+	THREADS_SEARCHED_MAX = 4096,
+	LISTED_FRAMES_MAX = 64, /* of a kernel stack, in /proc */
 };
 
 void free_open_calls(open_call_vec *calls)
@@ -35,7 +39,7 @@ static word_vec read_stack(pid_t tid, struct buffer *text)
 	for (char *rest = text->data, *line; (line = strsep(&rest, "\n"));) {
 		char *name = strchr(line, ' ');
 
-		if (!name || !strchr(name, '+') || starts_with(name, " bpf_trampoline_"))
+		if (!name || !strchr(name, '+') || starts_with(name, TRAMPOLINE_FRAME))
 			continue;
 		name++;
 		name[strcspn(name, ".+")] = '\0';
@@ -226,21 +230,79 @@ static void drop_ended(struct kernel_rows *rows, const open_call_vec *seen)
 	}
 }
 
+/* ---- Those that have returned unseen ----
+ * The kernel makes a new trampoline whenever a program joins or leaves a function. The calls that
+ * are in the old one then return past all of its programs, and nothing counts them. */
+
+/* False if that cannot be told, as while the thread runs. A frame with no name may be one. */
+static bool is_outside_trampolines(pid_t pid, pid_t tid)
+{
+	struct activity_switches before = activity_switches(pid, tid);
+	struct buffer text = {0};
+	size_t frames = 0;
+
+	proc_read_all(proc_path(tid, "stack"), &text);
+	struct activity_switches after = activity_switches(pid, tid);
+	const char *stack = buffer_text(&text);
+	bool may_be_inside = strstr(stack, TRAMPOLINE_FRAME) || strstr(stack, "] 0x");
+
+	for (; *stack; stack++)
+		frames += *stack == '\n';
+	buffer_free(&text);
+	return !may_be_inside && frames && frames < LISTED_FRAMES_MAX &&
+	       after.departures == before.departures && after.arrivals == before.arrivals &&
+	       (!after.is_runnable || after.arrivals == after.departures);
+}
+
+static bool has_unreturned(const struct kernel_rows *rows)
+{
+	vec_foreach (row, &rows->rows)
+		if ((*row)->figures.calls > (*row)->figures.histogram.count)
+			return true;
+	return false;
+}
+
+/* A call that returns as usual meanwhile is found too, but has no frame at the next reading. */
+struct map find_dropped_returns(const struct kernel_rows *rows)
+{
+	open_call_vec calls = {0};
+	struct map dropped = {0};
+
+	if (has_unreturned(rows))
+		read_frames(rows, &calls);
+	for (size_t i = 0; i < MIN_OF(calls.count, (size_t)THREADS_SEARCHED_MAX); i++) {
+		const struct open_call *call = &calls.items[i];
+		const struct kernel_row *row = rows->rows.items[call->row - 1];
+
+		if (row->has_trampoline && call->tid && !is_on_stack(row, call->tid) &&
+		    is_outside_trampolines(call->pid, call->tid))
+			map_put(&dropped, call->start_ns, (void *)(uintptr_t)call->tid);
+	}
+	vec_free(&calls);
+	return dropped;
+}
+
+/* ---- All of them ---- */
+
 static int compare_starts(const void *left, const void *right)
 {
 	return COMPARE(((const struct open_call *)left)->start_ns,
 	               ((const struct open_call *)right)->start_ns);
 }
 
-open_call_vec read_open_calls(struct kernel_rows *rows)
+open_call_vec read_open_calls(struct kernel_rows *rows, struct map dropped)
 {
 	open_call_vec calls = {0};
-	bool has_open = rows->earlier_calls.count;
 
-	vec_foreach (row, &rows->rows)
-		has_open |= (*row)->figures.calls > (*row)->figures.histogram.count;
-	if (has_open)
+	if (rows->earlier_calls.count || has_unreturned(rows))
 		read_frames(rows, &calls);
+	for (size_t i = calls.count; i--;) {
+		pid_t tid = (pid_t)(uintptr_t)map_get(&dropped, calls.items[i].start_ns);
+
+		if (tid && tid == calls.items[i].tid)
+			vec_swap_remove(&calls, i);
+	}
+	map_free(&dropped);
 	drop_ended(rows, &calls);
 	vec_foreach (call, &rows->earlier_calls)
 		vec_push(&calls, *call);

@@ -215,6 +215,8 @@ static void note_planted(struct kernel_rows *rows, const site_vec *entries)
 		struct probe_cost cost = calibrated_cost(&rows->program, site->mechanism);
 
 		row->is_planted = true;
+		row->has_trampoline =
+		        row->functions.count == 1 && site->mechanism == KERNEL_TRAMPOLINE;
 		timed->cost_ns = cost.call_ns;
 		timed->inside_ns = cost.inside_ns;
 		timed->since_ns = kernel_now_ns();

@@ -90,7 +90,7 @@ struct kernel_row {
 	VEC(uint32_t) links;
 	size_t pieces_planted;
 	uint8_t generation;
-	bool is_planted, keeps_slow, must_replant, only_counts;
+	bool is_planted, has_trampoline, keeps_slow, must_replant, only_counts;
 	char *refusal;
 	report_strings notes;
 	uint64_t idle_since_ns, paused_ns;
@@ -178,7 +178,12 @@ void report_overhead(const struct kernel_rows *rows, bool recent, struct report 
 
 /* in_flight.c */
 void find_earlier_calls(struct kernel_rows *rows, const kernel_row_vec *planted);
-open_call_vec read_open_calls(struct kernel_rows *rows);
+
+/* The calls that have returned unseen, as a map from each one's start to its thread. The second
+ * takes it over, and leaves those out. The rows must be on during the first. */
+struct map find_dropped_returns(const struct kernel_rows *rows);
+open_call_vec read_open_calls(struct kernel_rows *rows, struct map dropped);
+
 report_stack stack_of_open_call(const struct kernel_row *row, pid_t tid);
 bool row_has_symbol(const struct kernel_row *row, const char *name);
 struct report_frame kernel_frame(const char *function);

@@ -99,6 +99,22 @@ def test_a_trampoline_has_room_for_every_return(guest, calls, options):
     assert called == returned > 20 and report["lost"] == 0
 
 
+def test_a_return_that_another_tracer_makes_the_kernel_drop_is_not_in_flight(guest, calls):
+    def await_sleep_in(name):
+        wait_until(lambda: name in guest.shell(f"cat /proc/{target.pid}/stack"), name)
+
+    target = guest.target(calls)
+    tracer = guest.attach(target, "time", "kernel:ksys_read")
+    target.work("getppid 1")
+    await_sleep_in("pipe_read")
+    guest.sonde("-qn", "fbt::ksys_read:entry /0/ {} BEGIN { exit(0); }")
+    target.send("pause 1\n")
+    await_sleep_in("sys_pause")
+    report = tracer.report()
+    assert figures(report, "ksys_read") == (1, 0, 1)
+    assert not function(report, "ksys_read")["in_flight"]
+
+
 def test_returns_that_the_kernel_has_no_room_for_are_counted_as_lost(guest, calls):
     """Linux 6.1 has no trampoline for a function with seven arguments."""
     report = guest.report("time", "kernel:do_futex", "--", calls, "crowd", 40)

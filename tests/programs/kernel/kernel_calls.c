@@ -7,6 +7,7 @@
  *     futex N     a wake with N as the seventh argument of do_futex
  *     crowd N     N threads that all wait in do_futex at once
  *     fork N      a child that calls getppid N times
+ *     pause N     waits for a signal
  *     own N       N calls of each of its own functions, and N firings of demo:::order */
 #define _GNU_SOURCE
 #include <err.h>
@@ -167,6 +168,8 @@ static void work(const char *job, long n)
 		syscall(SYS_futex, &(int){0}, FUTEX_WAKE_BITSET, 1, NULL, NULL, n);
 	if (!strcmp(job, "crowd"))
 		gather(n);
+	if (!strcmp(job, "pause"))
+		pause();
 	if (!strcmp(job, "own"))
 		call_own(n);
 }
