@@ -6,9 +6,11 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/map.h"
 #include "base/mem.h"
 #include "base/vec.h"
 #include "kernel/inspector.h"
+#include "tracer/proc/files.h"
 
 enum {
 	CLOSERS_MAX = 8,
@@ -172,6 +174,23 @@ size_t links_close(struct links *links, uint32_t number)
 	return before - links->open.count;
 }
 
+/* The child needs minutes to end, and must not keep a socket or a file open so long. */
+static pid_vec list_other_descriptors(const struct links *links)
+{
+	pid_vec all = {0}, others = {0};
+	struct map closing = {0};
+
+	vec_foreach (link, &links->closing)
+		map_put(&closing, (uint64_t)link->fd, link);
+	proc_list(proc_path(getpid(), "fd"), &all);
+	vec_foreach (fd, &all)
+		if (!map_get(&closing, (uint64_t)*fd))
+			vec_push(&others, *fd);
+	map_free(&closing);
+	vec_free(&all);
+	return others;
+}
+
 /* The child holds the last references, and drops them by ending once we have dropped ours. A
  * process that ends cannot be interrupted in that, which is why sonde does not simply end. Needs
  * the lock. */
@@ -181,6 +200,7 @@ static void leave_to_child(struct links *links)
 
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return;
+	pid_vec others = list_other_descriptors(links);
 	pid_t child = fork();
 
 	if (child == 0) {
@@ -188,10 +208,14 @@ static void leave_to_child(struct links *links)
 		close(ends[1]);
 		for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 			close(fd);
+		vec_foreach (fd, &others)
+			if (*fd != ends[0])
+				close(*fd);
 		_exit(read(ends[0], &(char){0}, 1) != 0);
 	}
 	for (; child > 0 && links->closing.count; links->closing.count--)
 		close_link(*vec_last(&links->closing));
+	vec_free(&others);
 	close(ends[0]);
 	close(ends[1]);
 }
