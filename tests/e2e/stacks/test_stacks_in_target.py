@@ -31,7 +31,9 @@ def test_stacks_equal_the_c_librarys_with_few_waits(lab):
         # A stack names a return address for the call before it, and a handler's follows none.
         for frame, expected in zip(made.splitlines()[2:], seen.splitlines(), strict=True):
             assert frame == expected or "restore_rt" in expected
-    assert waits < calls / 5
+    # Handlers stop at system calls while the hooks on munmap are planned. That can last until the
+    # next dlopen, which is a quarter of the calls at most.
+    assert waits < calls / 3
 
 
 WORKLOADS = {

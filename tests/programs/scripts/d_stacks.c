@@ -1,7 +1,7 @@
 /* usage: d_stacks [LIBRARY...]
  * Calls leaf() by many ways, through frames of each shape and through signal handlers, and hands it
  * the stack as the C library's backtrace() sees it. Each library is loaded in turn, and is among
- * the ways. It prints how often it called leaf(), and how often it had to wait meanwhile. */
+ * the ways. It prints how often it called leaf(), and in how many of those it had to wait. */
 #include "check.h"
 #include <alloca.h>
 #include <dlfcn.h>
@@ -44,9 +44,10 @@ static TRACED void arrive(void)
 	int depth = backtrace(frames, FRAMES);
 
 	CHECK(depth < FRAMES);
-	waits -= count_waits();
+	long before = count_waits();
+
 	leaf(frames, depth);
-	waits += count_waits();
+	waits += count_waits() > before;
 	calls++;
 }
 
