@@ -245,7 +245,9 @@ class Process:
         return self._popen.poll()
 
     def ended(self, within_s=0):
-        return bool(select.select([self._pidfd], [], [], within_s)[0])
+        waiting = select.poll()
+        waiting.register(self._pidfd, select.POLLIN)
+        return bool(waiting.poll(1000 * within_s))
 
     def send(self, text):
         try:
