@@ -110,9 +110,10 @@ def test_tutorial_java(lab):
 
 def test_tutorial_kernel_memory(guest):
     """The guest is slow, so it looks up fewer names and samples more of them. Blocks of nearly one
-    age are given no median."""
+    age are given no median, and Linux 6.12 does without d_alloc."""
     follow(guest, "Where does the kernel's", f"cd {guest.disk}\n", lambda step: step.replace(
-        "sudo sonde heap", "sonde heap --sample 8K").replace("100000", "3000"), may_lack="median")
+        "sudo sonde heap", "sonde heap --sample 8K").replace("100000", "3000"),
+        may_lack="median d_alloc_[k]")
 
 
 def test_tutorial_crypto(lab):
